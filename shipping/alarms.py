@@ -23,8 +23,8 @@ def recover_postage(ctx: Context[Unvoided]) -> None:
     void(shipment)
     if shipment.state != State.VOIDED:
         raise Reject(
-            "The carrier did not void the label. Check that the parcel has not left. Resume once the carrier has "
-            "refunded it, or resolve this step as happened to write the postage off."
+            "The carrier has not voided the label. Check that the parcel has not left. Resume to ask again, "
+            "or resolve this step as happened to write the postage off."
         )
 
 

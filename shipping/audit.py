@@ -33,7 +33,9 @@ def _shipped(shipment: Shipment | None, labels: list[Label]) -> Iterator[str]:
         yield "it is confirmed, but has no shipment"
     elif shipment.state != State.BOUGHT or shipment.undone_at:
         yield f"it is confirmed, but its shipment is {'undone' if shipment.undone_at else shipment.state}"
-    elif labels != [Label(shipment.reference, shipment.order_id, Status.BOUGHT, shipment.tracking_number)]:
+    elif [(label.reference, label.tracking_number) for label in labels] != [
+        (shipment.reference, shipment.tracking_number)
+    ]:
         yield f"its label is {shipment.tracking_number}, but the carrier has {_describe(labels)}"
 
 

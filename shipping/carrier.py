@@ -41,6 +41,7 @@ class Label:
     status: Status
     tracking_number: str = ""
     rate: str = ""  # The offer to buy a draft at.
+    url: str = ""  # Where to print it from.
 
 
 class Carrier(Protocol):

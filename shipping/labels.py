@@ -59,7 +59,8 @@ def void(shipment: Shipment) -> None:
     """Bring an undone shipment up to date with the carrier, voiding its label if that is live."""
     carrier = get_carrier(shipment.carrier)
     label = carrier.retrieve(shipment.reference)
-    if label.status == Status.BOUGHT:
+    # A refusal is stored first, so that it reaches an operator. Only then is it worth asking again.
+    if label.status == Status.BOUGHT or (label.status == Status.VOID_REFUSED and shipment.state == State.VOID_REFUSED):
         try:
             label = carrier.void(shipment.reference)
         except Refused as refusal:
@@ -97,4 +98,4 @@ def _buy(shipment: Shipment, address: Address) -> None:
 
 def _record(shipment: Shipment, label: Label) -> None:
     if label.status != Status.DRAFT:
-        shipment.move(State(label.status), tracking_number=label.tracking_number)
+        shipment.move(State(label.status), tracking_number=label.tracking_number, label_url=label.url)

@@ -3,8 +3,8 @@ import logging
 from celery import shared_task
 
 from shipping import following
-from shipping.models import Shipment
 from shipping.carrier import CarrierError
+from shipping.models import Shipment
 
 logger = logging.getLogger(__name__)
 
