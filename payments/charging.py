@@ -110,9 +110,9 @@ def next_action(order_id: str) -> dict[str, str] | None:
     return {"type": "authenticate", "client_secret": intent.client_secret}
 
 
-def was_refunded(order_id: str) -> bool:
-    """Say whether the order's money was taken and then sent back."""
-    return Payment.objects.filter(order_id=order_id, state__in=[State.REFUNDED, State.REPAID]).exists()
+def state(order_id: str) -> str:
+    """Return the `State` of the order's payment, or "" if there is none yet. The provider is not asked."""
+    return Payment.objects.filter(order_id=order_id).values_list("state", flat=True).first() or ""
 
 
 def record(payment: Payment, intent: Intent) -> None:

@@ -3,7 +3,7 @@
 from django.conf import settings
 
 from payments.audit import audit
-from payments.charging import Outcome, charge, check_amount, next_action, refund, settle, was_refunded
+from payments.charging import Outcome, charge, check_amount, next_action, refund, settle, state
 from payments.following import payment_settled
 from payments.provider import AmountRefused, ProviderError
 from payments.webhook import urlpatterns as webhook_urls
@@ -24,7 +24,7 @@ __all__ = [
     "payment_settled",
     "refund",
     "settle",
-    "was_refunded",
+    "state",
     "webhook_urls",
 ]
 

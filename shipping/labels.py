@@ -49,6 +49,11 @@ def cancel(order_id: str) -> None:
     shipment.move(State.CANCELLED)
 
 
+def state(order_id: str) -> str:
+    """Return the `State` of the order's shipment, or "" if there is none yet. The carrier is not asked."""
+    return Shipment.objects.filter(order_id=order_id).values_list("state", flat=True).first() or ""
+
+
 def tracking_numbers(order_ids: Iterable[str]) -> dict[str, str]:
     """Return the tracking number of each of these orders that has a live label."""
     live = Shipment.objects.filter(order_id__in=order_ids, state=State.BOUGHT, undone_at=None)

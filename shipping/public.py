@@ -5,9 +5,19 @@ from django.conf import settings
 from sagas import Retry
 from shipping.audit import audit
 from shipping.carrier import CarrierError
-from shipping.labels import cancel, schedule, tracking_numbers
+from shipping.labels import cancel, schedule, state, tracking_numbers
 
-__all__ = ["RETRY", "STEP_TIMEOUT", "CarrierError", "audit", "cancel", "is_sandbox", "schedule", "tracking_numbers"]
+__all__ = [
+    "RETRY",
+    "STEP_TIMEOUT",
+    "CarrierError",
+    "audit",
+    "cancel",
+    "is_sandbox",
+    "schedule",
+    "state",
+    "tracking_numbers",
+]
 
 STEP_TIMEOUT: float = settings.SHIPPING_STEP_TIMEOUT
 """The timeout for a step that schedules or cancels. The carrier's client gives up sooner."""

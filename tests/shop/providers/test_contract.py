@@ -41,14 +41,14 @@ class TestProvider:
         payments.refund(order)
         assert (kept(order), kept(other)) == (0, TOTAL)
         assert get_provider().refunds(reference(order)).returned == TOTAL
-        assert (payments.was_refunded(order), payments.was_refunded(other)) == (True, False)
+        assert [payments.state(each) for each in (order, other, "unknown")] == ["refunded", "paid", ""]
         assert rejection(charge, order) == "cancelled"
 
     def test_a_refund_that_comes_first_bars_the_charge(self, order):
         payments.refund(order)
         assert rejection(charge, order) == "cancelled"
         assert kept(order) == 0
-        assert not payments.was_refunded(order)
+        assert payments.state(order) == "cancelled"
 
     @pytest.mark.parametrize("card", ["pm_card_chargeDeclined", "pm_noSuchCard"])
     def test_a_decline_is_a_rejection_that_no_late_confirmation_overturns(self, order, card):
@@ -101,6 +101,7 @@ class TestCarrier:
         assert shipping.schedule(order, ADDRESS) == number
         assert live(order) == [number]
         assert shipping.tracking_numbers([order, "another"]) == {order: number}
+        assert (shipping.state(order), shipping.state("another")) == ("bought", "")
 
     def test_a_repeated_cancel_voids_only_that_orders_label(self, order):
         other = key()

@@ -11,7 +11,6 @@ from payments.alarms import refund_failed
 from payments.apps import check_provider
 from payments.models import Payment, SandboxCharge
 from payments.provider import get_provider
-from sagas.testing import Harness
 from shipping import public as shipping
 from shipping.alarms import void_refused
 from shipping.apps import check_carrier
@@ -19,12 +18,6 @@ from shipping.models import SandboxLabel, Shipment
 from tests.shop.providers.helpers import ADDRESS, charge, databases, follow_up, reference
 
 pytestmark = databases
-
-
-@pytest.fixture
-def harness():
-    with Harness() as harness:
-        yield harness
 
 
 def refund_and_follow(order, card="pm_card_visa"):
@@ -50,7 +43,7 @@ def test_a_refund_that_fails_later_waits_for_an_operator(stripe, order, harness,
     assert "The refund of 12.50 GBP failed" in alarm.last_error
     assert alarm.results["note_debt"]["why"] == "expired_or_canceled_card"
     assert payments.audit({}) != []
-    assert not payments.was_refunded(order)
+    assert payments.state(order) == "refund_failed"
 
     alarm.resume()
     harness.run()
