@@ -55,6 +55,7 @@ class Server(ABC):
     """A server on loopback that keeps its data and log in `folder`, and its port across restarts.
 
     `options` are the server's own settings, and override the durable defaults. `password` must be safe in a URL.
+    `preexec_fn` is passed to `subprocess.Popen`.
     """
 
     def __init__(
@@ -64,12 +65,14 @@ class Server(ABC):
         options: Mapping[str, object] | None = None,
         port: int | None = None,
         password: str = "",
+        preexec_fn: Callable[[], None] | None = None,
     ) -> None:
         self.folder = Path(folder).absolute()
         self.log = self.folder / "server.log"
         self.options = dict(options or {})
         self.port = port or free_port()
         self.password = password
+        self._preexec_fn = preexec_fn
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -114,10 +117,9 @@ class Server(ABC):
 
     def _spawn(self, *command: str, **how: Any) -> subprocess.Popen[bytes]:
         # A session of its own keeps Ctrl-C away, so that the server outlives its clients.
+        how |= {"start_new_session": True, "preexec_fn": self._preexec_fn}
         with self.log.open("ab") as log:
-            return subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, **how
-            )
+            return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **how)
 
     def _wait_for(self, ready: Callable[[], bool]) -> None:
         until = time.monotonic() + PATIENCE
@@ -129,6 +131,10 @@ class Server(ABC):
     def _failure(self) -> ServerError:
         tail = self.log.read_text(errors="replace")[-1500:]
         return ServerError(f"{type(self).__name__} did not start. The end of {self.log}:\n{tail}")
+
+    @property
+    @abstractmethod
+    def url(self) -> str: ...
 
     @abstractmethod
     def _launch(self) -> subprocess.Popen[bytes]: ...
@@ -160,7 +166,7 @@ class Postgres(Server):
         options = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": ""} | self.options
         flags = [f"--{name}={value}" for name, value in options.items()]
         with self._as_owner(self.folder / "data") as (path, how):
-            return self._spawn(str(programs / "postgres"), "-D", path, *flags, **how)
+            return self._spawn(f"{programs}/postgres", "-D", path, *flags, **how)
 
     def _create_cluster(self, programs: Path) -> None:
         # Built aside and renamed, so that an interrupted first run leaves no half-made cluster.
@@ -169,10 +175,10 @@ class Postgres(Server):
         draft.mkdir(mode=0o700)
         auth = "scram-sha-256" if self.password else "trust"
         with self._as_owner(draft) as (path, how), self.log.open("ab") as log:
-            initdb = [programs / "initdb", "-D", path, "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync"]
+            initdb = [f"{programs}/initdb", "-D", path, "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync"]
             failed = subprocess.run(initdb, stdout=log, stderr=log, **how).returncode
             if self.password and not failed:
-                single = [programs / "postgres", "--single", "-D", path, "postgres"]
+                single = [f"{programs}/postgres", "--single", "-D", path, "postgres"]
                 statement = sql.SQL("ALTER ROLE postgres PASSWORD {}\n").format(self.password).as_bytes(None)
                 failed = subprocess.run(single, input=statement, stdout=log, stderr=log, **how).returncode
         if failed:

@@ -1,0 +1,1 @@
+"""The catalogue and its stock. Other apps use `inventory.public`."""

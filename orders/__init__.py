@@ -1,0 +1,1 @@
+"""Orders, the HTTP API, the customer's pages and the checkout."""

@@ -1,0 +1,81 @@
+"""The launcher, and the settings outside it."""
+
+import json
+import os
+import re
+import shlex
+import signal
+import socket
+
+import psutil
+import pytest
+
+from sagaproject.servers import NotInstalled, Postgres, require_programs
+from tests.shop.live import LiveShop, eventually, order_body
+
+
+def alive(processes):
+    return psutil.wait_procs(processes, timeout=0)[1]
+
+
+def place_as_the_banner_says(shop):
+    words = shlex.split(re.search(r"curl .*", shop.banner)[0])
+    headers = dict(words[at + 1].split(": ") for at, word in enumerate(words) if word == "-H")
+    return shop.call("POST", words[1].removeprefix(shop.url), data=words[-1], headers=headers, expect=202), headers
+
+
+def test_up_takes_an_order_restarts_what_dies_stops_on_ctrl_c_and_finds_its_data_again(tmp_path):
+    flags = ["--servers"] if os.environ.get("TEST_DATABASE_URL") else []
+    shop = LiveShop(tmp_path / "a folder+with 100% odd name", *flags)
+    with shop:
+        first, demo = place_as_the_banner_says(shop)
+        eventually(lambda: shop.call("GET", f"/api/orders/{first['id']}", headers=demo)["status"] == "confirmed")
+        eventually(lambda: any("Your order is confirmed" in mail.read_text() for mail in shop.folder.glob("mail/*")))
+        assert "already running" in shop.manage("up").stderr
+        assert (
+            shop.call("POST", "/api/orders", data=iter([b"{}"]), expect=411)["errors"][0]["field"] == "Content-Length"
+        )
+        assert shop.send("GET", "/static/orders/shop.css").status_code == 200
+
+        worker = shop.pid("worker")
+        os.kill(worker, signal.SIGKILL)
+        assert shop.ended(shop.place(order_body({"MUG": 1})))["status"] == "confirmed"
+        assert shop.pid("worker") != worker
+        stock, banner, processes = shop.available(), shop.banner, psutil.Process(shop.up.pid).children(recursive=True)
+    assert shop.up.returncode == 0
+    eventually(lambda: not alive(processes))
+
+    with shop:
+        assert (shop.banner, shop.available()) == (banner, stock)
+        assert place_as_the_banner_says(shop)[0]["id"] == first["id"]
+        shop.assert_books_agree()
+
+
+def test_up_says_when_its_port_is_taken_or_is_no_port(tmp_path):
+    shop = LiveShop(tmp_path)
+    with socket.create_server(("127.0.0.1", shop.port)):
+        assert f"Cannot use port {shop.port}" in shop.manage("up").stderr
+    assert "not a port" in shop.manage("up", "--port", "70000").stderr
+
+
+def test_missing_servers_are_named_with_what_to_install(monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda *name, **where: None)
+    with pytest.raises(NotInstalled, match="apt install postgresql redis-server"):
+        require_programs()
+
+
+def test_a_deployment_has_no_secret_or_sandbox_of_its_own_even_beside_a_data_folder(tmp_path):
+    local = {"SECRET_KEY": "local", "PAYMENT_PROVIDER": "sandbox", "CARRIER": "sandbox", "DATABASE_URL": "sqlite://"}
+    (tmp_path / "stack.json").write_text(json.dumps(local))
+    check = LiveShop(tmp_path, DATABASE_URL=f"sqlite:///{tmp_path}/deployed").manage("check")
+    assert check.returncode == 1
+    assert all(name in check.stderr for name in ("SECRET_KEY", "REDIS_URL", "PAYMENT_PROVIDER", "CARRIER"))
+
+
+@pytest.mark.servers
+def test_with_one_database_url_the_services_share_it(tmp_path):
+    with Postgres(tmp_path / "postgres") as postgres, LiveShop(tmp_path / "shop", DATABASE_URL=postgres.url) as shop:
+        orders = [shop.place(order_body({"MUG": 1}, postal_code=code)) for code in ("N1", "00000")]
+        assert [shop.ended(order)["reason"] for order in orders] == [None, "shipping_failed"]
+        shop.assert_books_agree()
+        assert not list(shop.folder.glob("*.sqlite3"))
