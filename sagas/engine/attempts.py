@@ -1,0 +1,212 @@
+"""Claims a call, runs users' code in the claim's mode, and records what came of it."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+
+from celery.exceptions import SoftTimeLimitExceeded
+from django.db import connections
+
+from sagas import observe, values
+from sagas.context import Context
+from sagas.core.happenings import Claim, Closed, Event, Failed, Heartbeat, Pending, Report, Succeeded
+from sagas.core.plan import ENGINE, Kind
+from sagas.engine import barrier, children, db, locks, messages, outbox, remote, runtime, store
+from sagas.engine.apply import Change, announce, apply, spread
+from sagas.engine.failures import Overdue, failure
+from sagas.engine.messages import Chain, Link
+from sagas.engine.results import Results
+from sagas.engine.store import Row
+from sagas.errors import Abandoned
+from sagas.models import HistoryEntry, OutboxEvent, SagaInstance
+from sagas.saga import definition
+from sagas.steps import Remote
+
+NextClaim = Callable[[], Sequence[Claim]]  # asked at the checkpoint: a claim to fold into it, or none
+
+
+def new_token() -> str:
+    return os.urandom(8).hex()[1:]  # 60 bits: it is also the key of an advisory lock
+
+
+class Attempt:
+    """One claimed run of one call."""
+
+    def __init__(self, row: Row, at: int) -> None:
+        self.row, self.at, self.call, self.node = row, at, row.progress.calls[at], row.plan.nodes[at]
+        self.function = row.plan.functions[at, self.call.undo]
+        self.events: list[OutboxEvent] = []
+        self.returned = self.under_test = False
+
+    @classmethod
+    def of(cls, row: Row, token: str) -> "Attempt | None":
+        owned = row.progress.running(token)
+        return cls(row, owned[0]) if owned else None
+
+    @property
+    def link(self) -> Link:
+        return messages.link(self.row, self.at, self.call.undo)
+
+    def context(self) -> Context[Any]:
+        saga = definition(self.row.type)
+        return (saga.context if saga else Context)(self)
+
+    def results(self) -> Results:
+        return Results(self.row)
+
+    def publish(self, name: str, payload: object, correlation: object, path: Sequence[str]) -> None:
+        self.events.append(outbox.event(name, payload, correlation, cause=self.row.id, path=path))
+
+    def heartbeat(self) -> None:
+        if self.call.mode:  # read only: no saga's row is locked while users' code runs
+            self._check_time()
+            alive = bool(store.read(self.row.id).progress.running(self.call.token))
+        elif connections[ENGINE].in_atomic_block and not self.under_test and db.is_postgres(connections[ENGINE]):
+            # Inside the step's own transaction the write would lock the row, and be unseen until it commits.
+            with ThreadPoolExecutor(1) as aside:
+                try:
+                    alive = aside.submit(self._extend).result()
+                finally:
+                    aside.submit(connections.close_all)
+        else:
+            alive = self._extend()
+        if not alive:
+            raise Abandoned(f'Attempt {self.call.attempt} of "{self.node.name}" was given up.')
+
+    def _extend(self) -> bool:
+        change = db.persistently(lambda: apply(self.row, Heartbeat(self.call.token)))
+        self.row = change.row
+        return not change.decision.refusal
+
+    def call_function(self) -> str:
+        """Run the user's function, and return its result as it will be stored."""
+        self.events, self.returned = [], False
+        self.under_test = not self.call.mode and connections[ENGINE].in_atomic_block  # a worker holds no transaction
+        argument: object = self.context()
+        if self.node.kind is Kind.END:
+            argument = instance = SagaInstance.objects.get(id=self.row.id)
+            instance.state = self.row.progress.outcome
+        result = runtime.current.call(self, self.function, argument)
+        self.returned = True
+        if self.node.kind is Kind.GATE:
+            return "true" if result else "false"
+        # No later step reads these, so whatever they return must not fail them.
+        return "null" if self.call.undo or self.node.kind is Kind.END else values.dump(result, "result")
+
+    def call_in_transaction(self) -> str:
+        self._check_time()
+        result = self.call_function()
+        self._check_time()
+        db.check_intact(self.call.mode)
+        outbox.write(self.call.mode, self.events)
+        self.events = []
+        return result
+
+    def _check_time(self) -> None:
+        if runtime.current.now() >= (self.call.due or 0):
+            raise Overdue
+
+
+@dataclass(slots=True)
+class Outcome:
+    chains: list[Chain] = field(default_factory=list)  # due now: the caller sends them
+    next: Attempt | None = None  # claimed with the checkpoint: the caller runs it
+    failure: Failed | None = None
+
+
+def claim(saga: UUID, step: str, undo: bool, message: str, task: str) -> Attempt | None:
+    """Commit a claim before the call begins: if we die mid-charge, recovery needs a row to find."""
+    token = new_token()
+
+    def write() -> Change:
+        row = store.read(saga, with_input=True)
+        return apply(row, Claim(token, message, task, row.plan.index.get(step, -1), undo))
+
+    try:
+        change = db.persistently(write)
+    except SagaInstance.DoesNotExist:  # a message that outlived its saga
+        return None
+    announce(change)
+    return Attempt.of(change.row, token)
+
+
+def run(attempt: Attempt, next_claim: NextClaim = tuple) -> Outcome:
+    """Run a claimed attempt to its checkpoint."""
+    claims: list[Claim] = []
+    written: list[Change] = []
+
+    def checkpoint(report: Report) -> Change:
+        claims[:] = claims or next_claim()
+        written[:] = [apply(attempt.row, report, *claims)]
+        return written[0]
+
+    def with_checkpoint(work: Callable[[], Report]) -> None:
+        if checkpoint(work()).decision.refusal:
+            raise Abandoned("The attempt was given up.")
+
+    token, report = attempt.call.token, None
+    with observe.attempt(attempt) as watch:
+        try:
+            if attempt.call.mode == ENGINE:
+                db.atomically(
+                    ENGINE, lambda: with_checkpoint(lambda: Succeeded(token, attempt.call_in_transaction())), token
+                )
+            elif not (report := _work(attempt)):
+                return Outcome()
+        except (Exception, SystemExit) as error:
+            watch(error)
+            report = _after_error(attempt, error, wrote=bool(written))
+            if isinstance(error, SystemExit):  # Celery stops a process this way too, so it has to go through
+                announce(db.persistently(lambda: apply(attempt.row, report) if report else written[0]))
+                raise
+
+    if isinstance(report, Failed):  # with no claim folded in: what comes next is the errback's to send
+        written[:] = [db.persistently(lambda: apply(attempt.row, report))]
+    elif report:
+        db.persistently(lambda: _record(attempt, report, checkpoint))
+    change = written[0]
+    spread(change)
+    following = Attempt.of(change.row, claims[0].token) if claims else None
+    return Outcome(change.chains, following, report if isinstance(report, Failed) else None)
+
+
+def _work(attempt: Attempt) -> Report | None:
+    """Run any call but one that commits with its own checkpoint."""
+    call, function = attempt.call, attempt.function
+    if attempt.node.kind is Kind.CHILD:
+        return children.run(attempt, function)
+    if attempt.node.kind is Kind.LOCK:
+        return Succeeded(call.token, "null") if locks.take(attempt.row) else Pending(call.token)
+    if call.closing:
+        landed = barrier.close(attempt)
+        return Closed(call.token) if landed is None else Succeeded(call.token, landed)
+    if isinstance(function, Remote):
+        return remote.send(attempt, function)
+    return Succeeded(call.token, barrier.run(attempt) if call.mode else attempt.call_function())
+
+
+def _after_error(attempt: Attempt, error: BaseException, *, wrote: bool) -> Failed | None:
+    """The failure to record, or None if the attempt turns out to have committed."""
+    if isinstance(error, SoftTimeLimitExceeded):
+        db.close_all()  # it may have struck in the middle of a query
+    call = attempt.call
+    if wrote and not isinstance(error, Abandoned):  # the error came at the commit, or from a hook after it
+        mine = HistoryEntry.objects.filter(saga=attempt.row.id, step=attempt.node.name, compensation=call.undo)
+        if db.persistently(mine.filter(attempt=call.attempt, event=Event.SUCCEEDED.value).exists):
+            observe.after_commit_error(attempt, error)
+            return None
+    return failure(call.token, error, may_reject=not attempt.returned)
+
+
+def _record(attempt: Attempt, report: Report, checkpoint: Callable[[Report], Change]) -> None:
+    def with_events() -> None:
+        if not checkpoint(report).decision.refusal:
+            outbox.write(ENGINE, attempt.events)
+
+    if attempt.events:
+        db.atomically(ENGINE, with_events, attempt.call.token)
+    else:
+        checkpoint(report)

@@ -1,0 +1,141 @@
+"""Publishes Celery messages on connections of the engine's own, which never block for long."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+from uuid import uuid4
+
+from celery import current_app
+from kombu.pools import ProducerPool
+
+from sagas.engine.messages import Chain, Link
+
+logger = logging.getLogger("sagas")
+
+STEP, COMPENSATE = "sagas.step", "sagas.compensate"
+PATIENCE = 0.4  # seconds for any one exchange with the broker
+REST = 1.0  # after a failed publish, callers skip the broker for this long
+BOUNDED = {"socket_timeout": PATIENCE, "socket_connect_timeout": PATIENCE, "max_retries": 0, "retry_on_timeout": False}
+
+_resting_until = 0.0
+
+
+def signature(task: str, args: Sequence[object] = (), immutable: bool = False, **options: object) -> dict[str, Any]:
+    return {"task": task, "args": args, "kwargs": {}, "options": options, "immutable": immutable, "subtask_type": None}
+
+
+ERRBACKS = [signature("sagas.failed")]
+
+
+def link_signature(link: Link) -> dict[str, Any]:
+    options = {"queue": queue_name(link.queue), "shadow": f"{link.type}.{link.step}", "link_error": ERRBACKS}
+    return signature(COMPENSATE if link.undo else STEP, [link.saga, link.step], immutable=True, **options)
+
+
+def remaining(chain: Chain) -> list[dict[str, Any]]:
+    """A chain's later links as Celery carries them: last first."""
+    return [link_signature(link) for link in reversed(chain[1:])]
+
+
+def queue_name(queue: str) -> str:
+    return str(_route(_app(), STEP, queue)["queue"].name)
+
+
+def send(chains: Sequence[Chain]) -> None:
+    if not chains:
+        return
+    if _app().conf.task_always_eager:
+        for chain in chains:
+            current_app.signature(link_signature(chain[0])).apply(throw=False)
+        return
+    with _quietly() as available:
+        if available:
+            with _producer() as producer:
+                for chain in chains:
+                    link = chain[0]
+                    task, shadow = COMPENSATE if link.undo else STEP, f"{link.type}.{link.step}"
+                    options = {"chain": remaining(chain), "errbacks": ERRBACKS, "shadow": shadow, "ignore_result": True}
+                    _publish(producer, task, (link.saga, link.step), {}, _route(_app(), STEP, link.queue), **options)
+
+
+def send_task(task: str, *args: object, queue: str = "") -> None:
+    """Send one of the engine's own tasks the way that steps go, or fail quietly."""
+    with _quietly() as available:
+        if available:
+            with _producer() as producer:
+                _publish(producer, task, args, {}, _route(_app(), STEP, queue), ignore_result=True)
+
+
+def send_remote(task: str, kwargs: dict[str, Any], queue: str, link: Link, token: str) -> None:
+    """Send another service's task. Raises if it may not have gone."""
+    about, ours = [link.saga, link.step, link.undo, token], queue_name(link.queue)
+    replies = {
+        "callbacks": [signature("sagas.reply", about, queue=ours, ignore_result=True)],
+        "errbacks": [signature("sagas.reply_error", about, queue=ours, ignore_result=True)],
+    }
+    with _producer() as producer:
+        route = _app().amqp.router.route({"queue": queue} if queue else {}, task, (), kwargs)
+        _publish(producer, task, (), kwargs, route, ignore_result=None, kwargsrepr="{...}", **replies)
+
+
+def answers() -> bool:
+    try:
+        with _producer() as producer:
+            producer.channel.queue_declare(queue=queue_name(""), durable=True, auto_delete=False)
+    except Exception:
+        return False
+    return True
+
+
+def _app() -> Any:
+    return current_app._get_current_object()  # type: ignore[attr-defined]
+
+
+@cache
+def _route(app: Any, task: str, queue: str) -> dict[str, Any]:
+    route: dict[str, Any] = app.amqp.router.route({"queue": queue} if queue else {}, task)
+    return route
+
+
+@cache
+def _pool(app: Any, pid: int) -> Any:
+    """One pool for each process, because a forked child must not share its parent's sockets."""
+    connection = app.connection_for_write(transport_options=BOUNDED, connect_timeout=PATIENCE)
+    return ProducerPool(connection.Pool(limit=32), limit=32, Producer=app.amqp.Producer)
+
+
+@contextmanager
+def _producer() -> Iterator[Any]:
+    with _pool(_app(), os.getpid()).acquire(block=True, timeout=PATIENCE) as producer:
+        try:
+            yield producer
+        except BaseException:
+            producer.connection.collect()  # it may be dead, or halfway through a reply
+            producer.revive(producer.connection)
+            raise
+
+
+@contextmanager
+def _quietly() -> Iterator[bool]:
+    global _resting_until
+    try:
+        yield time.monotonic() >= _resting_until
+    except Exception as error:
+        _resting_until = time.monotonic() + REST
+        logger.warning("Could not publish, so the sweep will: %r", error)
+
+
+def _publish(
+    producer: Any, task: str, args: Sequence[object], kwargs: dict[str, Any], route: dict[str, Any], **options: Any
+) -> None:
+    app = _app()
+    if parent := app.current_worker_task:
+        options.update(parent_id=parent.request.id, root_id=parent.request.root_id)
+    options = {"argsrepr": repr(args), "kwargsrepr": "{}", **options}
+    sent_event = app.conf.task_send_sent_event
+    message = app.amqp.create_task_message(str(uuid4()), task, args, kwargs, create_sent_event=sent_event, **options)
+    app.amqp.send_task_message(producer, task, message, **{**route, "retry": False})

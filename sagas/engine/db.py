@@ -1,0 +1,158 @@
+"""Connections and transactions, and all that differs between PostgreSQL and SQLite."""
+
+import logging
+import select
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+from uuid import UUID
+
+from django.db import Error, InterfaceError, OperationalError, connections, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from sagas.engine.runtime import moment
+
+logger = logging.getLogger("sagas")
+T = TypeVar("T")
+
+OUTAGE = 30  # seconds that a worker waits for the database before it leaves the saga to the sweep
+ABORTED = 3  # libpq's PQTRANS_INERROR
+MAX_AGE = 60  # seconds that a worker keeps its connections
+
+_opened_at = 0.0
+
+
+def is_postgres(connection: BaseDatabaseWrapper) -> bool:
+    return connection.vendor == "postgresql"
+
+
+def uuid_param(connection: BaseDatabaseWrapper, value: UUID | None) -> object:
+    return value if value is None or is_postgres(connection) else value.hex
+
+
+def time_param(connection: BaseDatabaseWrapper, seconds: float) -> object:
+    if is_postgres(connection):
+        return datetime.fromtimestamp(seconds, UTC)
+    return connection.ops.adapt_datetimefield_value(moment(seconds))
+
+
+def execute(connection: BaseDatabaseWrapper, sql: str, params: Sequence[Any] = ()) -> int:
+    """Run one statement, and return how many rows it changed."""
+
+    def run() -> int:
+        with connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return int(cursor.rowcount)
+
+    return _waiting_out_busy(connection, run)
+
+
+def fetch(connection: BaseDatabaseWrapper, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+    def run() -> list[tuple[Any, ...]]:
+        with connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return list(cursor.fetchall())
+
+    return _waiting_out_busy(connection, run)
+
+
+def atomically(alias: str, work: Callable[[], T], token: str = "") -> T:
+    """Run `work` in a transaction. With an attempt's token, `evict` can end that transaction."""
+    connection = connections[alias]
+    committed: list[bool] = []  # after that, a busy error is an on_commit hook's, and no reason to run again
+
+    def run() -> T:
+        with transaction.atomic(alias):
+            if not is_postgres(connection):
+                # SQLite cannot wait for the write lock once a transaction has read, so take it first.
+                execute(connection, "DELETE FROM saga_barrier WHERE 0")
+                transaction.on_commit(lambda: committed.append(True), alias)
+            elif token:
+                # The lock dies with the transaction. A pid would not do: a pooler gives it to others.
+                execute(connection, "SELECT pg_advisory_xact_lock(%s::bigint)", [int(token, 16)])
+            return work()
+
+    return _waiting_out_busy(connection, run, committed)
+
+
+def check_intact(alias: str) -> None:
+    connection = connections[alias]
+    if connection.needs_rollback or (
+        is_postgres(connection) and connection.connection.info.transaction_status == ABORTED
+    ):
+        raise transaction.TransactionManagementError(
+            "The step caught a database error and went on, so its transaction cannot commit. "
+            "Let the error through, or wrap the query in transaction.atomic()."
+        )
+
+
+def _waiting_out_busy(connection: BaseDatabaseWrapper, run: Callable[[], T], committed: Sequence[bool] = ()) -> T:
+    if is_postgres(connection) or connection.in_atomic_block:
+        return run()
+    while True:
+        try:
+            return run()
+        except OperationalError as error:
+            if committed or "is locked" not in str(error):
+                raise
+            time.sleep(0.01)
+
+
+def evict(alias: str, token: str) -> None:
+    """End the session of an attempt that was given up, so that it never commits and its row locks are freed."""
+    if alias not in connections or not is_postgres(connections[alias]):
+        return
+    sql = """SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1
+             AND (classid::bigint << 32 | objid::bigint) = %s::bigint AND pid <> pg_backend_pid()"""
+    try:
+        execute(connections[alias], sql, [int(token, 16)])
+    except Error as error:  # the token or the barrier still stops its commit
+        logger.warning('Could not end a hung attempt\'s session in database "%s": %r', alias, error)
+
+
+def persistently(work: Callable[[], T]) -> T:
+    """Do something repeatable through a restart of the database."""
+    until = time.monotonic() + OUTAGE
+    pause = 0.0
+    while True:
+        try:
+            return work()
+        except (OperationalError, InterfaceError):
+            if time.monotonic() > until or any(c.in_atomic_block for c in connections.all(initialized_only=True)):
+                raise
+            close_all()
+            time.sleep(pause)
+            pause = 0.25
+
+
+def close_all() -> None:
+    for connection in connections.all(initialized_only=True):
+        if not connection.in_atomic_block:
+            connection.close()
+
+
+def freshen() -> None:
+    """Drop the connections that are old, or that the server has closed, before a step could trip over one."""
+    global _opened_at
+    if time.monotonic() - _opened_at > MAX_AGE:
+        _opened_at = time.monotonic()
+        close_all()
+    for connection in connections.all(initialized_only=True):
+        raw = connection.connection
+        if raw is None or connection.in_atomic_block:
+            continue
+        if connection.errors_occurred or not connection.autocommit or (is_postgres(connection) and _hung_up(raw)):
+            if connection.autocommit and connection.is_usable():
+                connection.errors_occurred = False
+            else:
+                connection.close()
+
+
+def _hung_up(raw: Any) -> bool:
+    """An idle connection has something to read only when the server says goodbye. This costs no round trip."""
+    if raw.closed:
+        return True
+    poll = select.poll()
+    poll.register(raw.fileno(), select.POLLIN)
+    return bool(poll.poll(0))

@@ -1,0 +1,91 @@
+"""Events are rows that commit with their cause. The relay turns each into one saga per subscriber."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from django.db import Error, connections
+from pydantic_core import to_json
+
+from sagas import values
+from sagas.core.plan import ENGINE
+from sagas.engine import db, runtime, store
+from sagas.engine.apply import after_commit, announce, create
+from sagas.engine.starting import new_row
+from sagas.models import OutboxEvent
+from sagas.saga import Saga, registry
+
+MAX_DEPTH = 50
+MAX_TURNS = 10  # of one event in a chain of causes: a ring that forks would flood long before MAX_DEPTH
+
+
+def event(
+    name: str, payload: object, correlation: object, cause: UUID | None = None, path: Sequence[str] = ()
+) -> OutboxEvent:
+    return OutboxEvent(
+        id=store.new_id(),
+        type=values.name(name, "An event's name"),
+        aggregateid=values.name(correlation, "A correlation"),
+        payload=values.load(values.dump(payload, "payload")),
+        cause=cause,
+        path=list(path),
+        created_at=runtime.moment(runtime.current.now()),
+    )
+
+
+def write(alias: str, events: Sequence[OutboxEvent]) -> None:
+    """Store events in the current transaction of that database, and relay them once it commits."""
+    if events:
+        OutboxEvent.objects.using(alias).bulk_create(events)
+        after_commit(relay, alias, events, using=alias)
+
+
+def subscribers() -> list[Saga[Any]]:
+    return [saga for saga in registry.values() if saga.listens_to]
+
+
+def relay(alias: str, events: Sequence[OutboxEvent]) -> None:
+    """Start the subscribers, keyed by event, then mark the rows. Doing it twice changes nothing."""
+    listening = subscribers()
+
+    def mark() -> None:
+        rows = OutboxEvent.objects.using(alias).filter(id__in=[event.id for event in events])
+        db.atomically(alias, lambda: rows.update(relayed=True))
+
+    def deliver() -> None:
+        changes = []
+        for event in sorted(events, key=lambda event: event.id):  # one order, so two relays cannot deadlock
+            body = {"id": event.id, "name": event.type, "payload": event.payload, "correlation": event.aggregateid}
+            text = to_json({**body, "path": event.path}).decode()
+            for saga in listening:
+                if event.type in saga.listens_to and (
+                    made := create(new_row(saga, str(event.id)), text, _cycle(event))
+                ):
+                    changes.append(made[0])
+        after_commit(announce, *changes)
+        after_commit(mark)  # not before: the engine's database may be inside a transaction of the caller's
+
+    db.atomically(ENGINE, deliver)
+
+
+def _cycle(event: OutboxEvent) -> str:
+    path = [*event.path, event.type]
+    if len(path) <= MAX_DEPTH and path.count(event.type) <= MAX_TURNS:
+        return ""
+    turns = [at for at, name in enumerate(event.path) if name == event.type]
+    ring = " -> ".join(path[turns[-1] if turns else 0 :])
+    return values.clean(f"Stopped a cycle of events, {len(path)} causes deep: {ring}")
+
+
+_have_outbox: set[str] = set()
+
+
+def databases() -> list[str]:
+    """The aliases whose database has the outbox table. One that was never migrated, or is down, is passed over."""
+    for connection in connections.all():
+        if connection.alias not in _have_outbox and not connection.settings_dict["TEST"].get("MIRROR"):
+            with suppress(Error):
+                if OutboxEvent._meta.db_table in connection.introspection.table_names():
+                    _have_outbox.add(connection.alias)
+    return [alias for alias in connections if alias in _have_outbox]

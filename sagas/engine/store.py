@@ -1,0 +1,187 @@
+"""Reads and writes a saga's row. Raw SQL, because a checkpoint and its history are one statement."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
+from operator import attrgetter
+from typing import Any
+from uuid import UUID
+
+from django.db import connections
+
+from sagas import values
+from sagas.core.flow import Decision
+from sagas.core.happenings import Entry
+from sagas.core.plan import ENGINE, Plan
+from sagas.core.state import Phase, Progress
+from sagas.engine import db
+from sagas.models import SagaInstance
+from sagas.saga import definition, plan_for
+
+LOOK_AGAIN = 2.0  # seconds until the sweep sees to what the process that wrote the row should have done at once
+
+
+@dataclass(slots=True)
+class Row:
+    id: UUID
+    type: str
+    plan: Plan
+    progress: Progress
+    key: str | None = None
+    version: int = 0
+    text: str = ""  # the progress as stored
+    state: str = ""
+    due_at: float | None = None
+    parent: UUID | None = None
+    parent_step: str = ""
+    position: int | None = None
+    input_text: str | None = None  # read only when it is needed
+    results: dict[str, str] = field(default_factory=dict)  # those seen so far by this process
+
+    @property
+    def origin(self) -> UUID:
+        """The saga whose results and action keys this one's steps see."""
+        return UUID(self.progress.origin) if self.progress.origin else self.id
+
+    def stored_input(self) -> str:
+        if self.input_text is None:
+            connection = connections[ENGINE]
+            sql = "SELECT CAST(context AS text) FROM saga_instance WHERE id = %s"
+            self.input_text = db.fetch(connection, sql, [db.uuid_param(connection, self.id)])[0][0]
+        return self.input_text or "null"
+
+    def load_input(self) -> Any:
+        saga = definition(self.type)
+        return saga.load_input(self.stored_input()) if saga else values.load(self.stored_input())
+
+
+def new_id() -> UUID:
+    """A version 7 UUID. Ids sort by start, so new rows share index pages however large the table is."""
+    milliseconds, rest = divmod(time.time_ns(), 1_000_000)
+    random = int.from_bytes(os.urandom(8)) >> 2
+    return UUID(int=milliseconds << 80 | 7 << 76 | rest * 4096 // 1_000_000 << 64 | 2 << 62 | random)
+
+
+def read(saga: UUID, *, with_input: bool = False) -> Row:
+    """The row as committed. It takes no lock: the write that follows is guarded by the version."""
+    connection = connections[ENGINE]
+    found = db.fetch(connection, _read_sql(with_input), [db.uuid_param(connection, saga)])
+    if not found:
+        raise SagaInstance.DoesNotExist(f"There is no saga {saga}.")
+    type, plan, text, key, version, state, due_at, parent, step, position, input_text = found[0]
+    parent = UUID(parent) if isinstance(parent, str) else parent
+    plan, progress = plan_for(type, plan), Progress.load(text)
+    return Row(saga, type, plan, progress, key, version, text, state, due_at, parent, step, position, input_text)
+
+
+@cache
+def _read_sql(with_input: bool) -> str:
+    context = "CAST(context AS text)" if with_input else "NULL"
+    return f"""SELECT type, plan, progress, key, version, state, due_at, parent_id, parent_step, position, {context}
+               FROM saga_instance WHERE id = %s"""
+
+
+def columns(progress: Progress, now: float) -> dict[str, Any]:
+    """The columns that follow from the progress: for people to query, and for the sweep."""
+    due, queued = [], []
+    for call in progress.calls.values():
+        if call.due is not None and call.phase is Phase.QUEUED:
+            queued.append((call.due, call.queue))
+        elif call.due is not None:
+            due.append(call.due)
+    if progress.deadline is not None and progress.can_turn_back:
+        due.append(progress.deadline)
+    queued_at, queue = min(queued, default=(None, ""))
+    if progress.news or any(other != queue for _, other in queued):  # the row can name only one queue
+        due.append(now + LOOK_AGAIN)
+    return {
+        "progress": progress.dump(),
+        "state": progress.state,
+        "reason": progress.reason,
+        "last_error": progress.last_error,
+        "due_at": min(due, default=None),
+        "queue": queue,
+        "queued_at": queued_at,
+    }
+
+
+DERIVED = tuple(columns(Progress(), 0))
+INSERTED = ("id", "type", "key", "context", "plan", "parent_id", "parent_step", "position", "started_at", "updated_at")
+INSERT = f"""INSERT INTO saga_instance ({", ".join(INSERTED + DERIVED)}, version)
+             VALUES ({", ".join(["%s"] * len(INSERTED + DERIVED))}, 0) ON CONFLICT DO NOTHING"""
+ENTRY = tuple(each.name for each in fields(Entry))
+ENTRY_TYPES = ("text", "text", "boolean", "integer", "text", "float8", "text", "text", "text", "text", "text", "text")
+HISTORY = f"INSERT INTO saga_history (saga_id, at, {', '.join(ENTRY)})"
+_entry_values = attrgetter(*ENTRY[1:])
+
+
+def insert(row: Row, input_text: str, decision: Decision) -> dict[str, Any] | None:
+    """Store a new row and return its derived columns, or None if its key is taken."""
+    connection = connections[ENGINE]
+    derived = columns(decision.progress, decision.now)
+    saga, now = db.uuid_param(connection, row.id), db.time_param(connection, decision.now)
+    family = (db.uuid_param(connection, row.parent), row.parent_step, row.position)
+    params = [saga, row.type, row.key, input_text, row.plan.text, *family, now, now, *derived.values()]
+    if not db.execute(connection, INSERT, params):
+        return None
+    _append(saga, now, decision.entries)
+    row.progress, row.text = decision.progress, derived["progress"]
+    row.state, row.due_at = derived["state"], derived["due_at"]
+    return derived
+
+
+def write(row: Row, decision: Decision, *, sweeping: bool = False) -> Row | None:
+    """Store a decision with its history, unless the row has changed since it was read.
+
+    The sweep always writes, to put off its next visit, and passes over a row that someone has locked.
+    """
+    progress, entries = decision.progress, decision.entries
+    derived = columns(progress, decision.now)
+    if derived["progress"] == row.text and not (entries or sweeping):
+        return row
+    running = any(call.phase is Phase.RUNNING for call in progress.calls.values())
+    if running and row.due_at and decision.now < row.due_at <= derived["due_at"]:
+        derived["due_at"] = row.due_at  # an early visit is harmless, and PostgreSQL then has no index to update
+
+    connection = connections[ENGINE]
+    saga, now = db.uuid_param(connection, row.id), db.time_param(connection, decision.now)
+    params = [*derived.values(), now, progress.ended, now, saga, row.version]
+    if db.is_postgres(connection):
+        for entry in entries:
+            params += (entry.event.value, *_entry_values(entry))
+        written = db.execute(connection, _write_sql(len(entries), sweeping), params)
+    else:
+
+        def both() -> int:
+            if written := db.execute(connection, _write_sql(0, False), params):
+                _append(saga, now, entries)
+            return written
+
+        written = db.atomically(ENGINE, both)
+    if not written:
+        return None
+    text, state, due_at = derived["progress"], derived["state"], derived["due_at"]
+    return replace(row, progress=progress, version=row.version + 1, text=text, state=state, due_at=due_at)
+
+
+@cache
+def _write_sql(entries: int, skip_locked: bool) -> str:
+    guard = "id = %s AND version = %s"
+    if skip_locked:
+        guard = f"id = (SELECT id FROM saga_instance WHERE {guard} FOR NO KEY UPDATE SKIP LOCKED)"
+    derived = ", ".join(f"{name} = %s" for name in DERIVED)
+    update = f"""UPDATE saga_instance SET {derived}, updated_at = %s,
+                 ended_at = CASE WHEN %s THEN COALESCE(ended_at, %s) END, version = version + 1 WHERE {guard}"""
+    if not entries:
+        return update
+    one = "(" + ", ".join(f"%s::{type}" for type in ENTRY_TYPES) + ")"
+    return f"""WITH saga AS ({update} RETURNING id, updated_at)
+               {HISTORY} SELECT * FROM saga, (VALUES {", ".join([one] * entries)}) AS entries"""
+
+
+def _append(saga: object, now: object, entries: Sequence[Entry]) -> None:
+    sql = f"{HISTORY} VALUES ({', '.join(['%s'] * (len(ENTRY) + 2))})"
+    for entry in entries:
+        db.execute(connections[ENGINE], sql, [saga, now, entry.event.value, *_entry_values(entry)])

@@ -1,0 +1,150 @@
+"""The engine's Celery tasks. Each parses a message and calls the engine; none trusts that the message is due."""
+
+import threading
+from typing import Any
+from uuid import UUID
+
+from celery import Task, shared_task, signals
+from celery.exceptions import Ignore
+
+from sagas import values
+from sagas.conf import setting
+from sagas.core.happenings import Crashed, Event
+from sagas.engine import attempts, broker, db, handoff, messages, remote, runtime, sweep
+from sagas.engine.apply import submit
+from sagas.engine.handoff import Hold, holding
+from sagas.errors import StepFailed, StepRejected
+from sagas.models import SagaInstance
+
+
+class EngineTask(Task):  # type: ignore[type-arg]
+    """Whatever the host's defaults: the row is the truth, so nothing is acked late or kept as a result."""
+
+    acks_late = False
+    ignore_result = True
+    store_errors_even_if_ignored = False
+    typing = False
+    throws = (StepRejected, SagaInstance.DoesNotExist)
+
+
+class LinkTask(EngineTask):
+    Request = handoff.LinkRequest
+
+
+@shared_task(name=broker.STEP, base=LinkTask, bind=True)
+def step(task: LinkTask, saga: str, name: str) -> None:
+    _run_link(task.request, saga, name, undo=False)
+
+
+@shared_task(name=broker.COMPENSATE, base=LinkTask, bind=True)
+def compensate(task: LinkTask, saga: str, name: str) -> None:
+    _run_link(task.request, saga, name, undo=True)
+
+
+def _run_link(request: Any, saga: str, name: str, *, undo: bool) -> None:
+    hold = holding.hold or Hold(request)
+    links, request.chain = request.chain, None  # the chain goes on only if the row says that its next link is due
+    attempt, hold.claimed = hold.claimed, None
+    if not attempt and not handoff.stopping[0]:
+        attempt = attempts.claim(UUID(saga), name, undo, hold.request.id, request.id)
+    if not attempt:
+        raise Ignore  # or one duplicate would run every later link twice
+    hold.queue = attempt.call.queue
+    outcome = attempts.run(attempt, hold.next_claim)
+
+    if failure := outcome.failure:
+        hold.owed = outcome.chains
+        if failure.event is Event.REJECTED:
+            raise StepRejected(failure.reason)
+        request.ignore_result = False  # an error is worth a row in the result backend
+        error = StepFailed(failure.error)
+        error.add_note(failure.traceback)
+        raise error
+    if outcome.next:
+        hold.claimed, hold.next = outcome.next, messages.chain(outcome.next.row, outcome.next.at)
+    elif links and len(outcome.chains) == 1 and links[-1] == broker.link_signature(outcome.chains[0][0]):
+        request.chain = links
+        return
+    runtime.current.send(outcome.chains)
+
+
+@shared_task(name="sagas.failed", base=EngineTask)
+def failed(request: Any, error: BaseException, traceback: object) -> None:
+    """Every link's `link_error`: it enqueues the compensations, as a chain in reverse.
+
+    When a process was killed, Celery calls this in the worker's parent, which may publish but must never query.
+    """
+    hold = holding.hold
+    if hold and isinstance(error, StepFailed):
+        hold.send_owed()
+    else:
+        broker.send_task(
+            "sagas.crashed", request.args[0], (hold.request if hold else request).id, values.summary(error)
+        )
+
+
+@shared_task(name="sagas.crashed", base=EngineTask)
+def crashed(saga: str, message: str, error: str) -> None:
+    db.persistently(lambda: submit(UUID(saga), Crashed(message, error)))
+
+
+@shared_task(name="sagas.reply", base=EngineTask, bind=True, max_retries=100)
+def reply(task: EngineTask, result: object, saga: str, name: str, undo: bool, token: str) -> None:
+    if not db.persistently(lambda: remote.reply(UUID(saga), name, undo, token, result)):
+        task.request.is_eager = False
+        raise task.retry(countdown=1)  # for a worker that knows the step
+
+
+@shared_task(name="sagas.reply_error", base=EngineTask, bind=True)  # bound, so that Celery sends it as a message
+def reply_error(task: EngineTask, remote_id: str, saga: str, name: str, undo: bool, token: str) -> None:
+    db.persistently(lambda: remote.reply_error(UUID(saga), token, remote_id))
+
+
+@shared_task(name="sagas.sweep", base=EngineTask)
+def run_sweep() -> None:
+    sweep.sweep_in_turn()
+
+
+@shared_task(name="sagas.marker", base=EngineTask)
+def marker(queue: str, sent_at: float) -> None:
+    sweep.marker_arrived(queue, sent_at)
+
+
+@signals.task_prerun.connect
+def before_task(task: Any, **kwargs: Any) -> None:
+    if not isinstance(task, EngineTask) or task.request.is_eager:
+        return
+    # Celery's Django fix-up reconnects around every task that is not eager, which costs more than a step.
+    # So a process keeps its connections for the engine's tasks; a pool's threads keep theirs for one message.
+    hold = holding.hold
+    task.request.is_eager = bool(hold) or threading.current_thread() is threading.main_thread()
+    if not hold:
+        db.freshen()
+        holding.hold = Hold(task.request) if isinstance(task, LinkTask) else None
+
+
+@signals.task_postrun.connect
+def after_task(task: Any, **kwargs: Any) -> None:
+    if (hold := holding.hold) and hold.request is task.request:
+        try:
+            hold.run_handed_off(task.app)
+        finally:
+            holding.hold = None
+
+
+@signals.worker_init.connect
+def begin_handing_off(**kwargs: Any) -> None:
+    handoff.stopping[0] = 0
+
+
+@signals.worker_shutting_down.connect
+def stop_handing_off(**kwargs: Any) -> None:
+    handoff.stopping[0] = 1
+
+
+@signals.beat_init.connect
+def schedule_sweep(sender: Any, **kwargs: Any) -> None:
+    options = {"queue": broker.queue_name(setting("SWEEP_QUEUE") or "")}
+    sender.scheduler.update_from_dict(
+        {"sagas.sweep": {"task": "sagas.sweep", "schedule": sweep.EVERY, "options": options}}
+    )

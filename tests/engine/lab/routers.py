@@ -1,0 +1,5 @@
+class OnlyLabInOther:
+    """A strict host: it allows none of the engine's tables in its second database."""
+
+    def allow_migrate(self, db, app_label, **hints):
+        return db == "default" or app_label == "lab"
