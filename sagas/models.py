@@ -1,6 +1,7 @@
 """The engine's tables. Read them freely; only the engine writes to them."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+from uuid import UUID
 
 from django.db import models
 from django.db.models import Q
@@ -36,8 +37,7 @@ class SagaQuerySet(models.QuerySet["SagaInstance"]):
         return self.filter(state=State.FAILED.value)
 
 
-class SagaManager(EngineManager["SagaInstance"].from_queryset(SagaQuerySet)):  # type: ignore[misc]
-    pass
+SagaManager = EngineManager.from_queryset(SagaQuerySet)
 
 
 class SagaInstance(models.Model):
@@ -69,7 +69,7 @@ class SagaInstance(models.Model):
     parent_step = models.TextField()
     position = models.IntegerField(null=True)
 
-    objects: ClassVar[SagaManager] = SagaManager()
+    objects = SagaManager()
 
     class Meta:
         db_table = "saga_instance"
@@ -170,7 +170,7 @@ class HistoryEntry(models.Model):
     actor = models.TextField()
     note = models.TextField()
 
-    objects: ClassVar[EngineManager["HistoryEntry"]] = EngineManager()
+    objects = EngineManager["HistoryEntry"]()
 
     class Meta:
         db_table = "saga_history"
@@ -193,7 +193,7 @@ class HistoryEntry(models.Model):
         return found.exclude(step__contains=":").exclude(step="on_end").order_by("id")
 
     @classmethod
-    def results(cls, saga: object, steps: "Iterable[str] | None" = None) -> dict[str, str]:
+    def results(cls, saga: UUID, steps: "Iterable[str] | None" = None) -> dict[str, str]:
         found = cls.outcomes().filter(saga=saga, **({} if steps is None else {"step__in": steps}))
         return {step: text or "null" for step, text in found.values_list("step", "result_json")}
 
@@ -205,7 +205,7 @@ class Lock(models.Model):
     saga = models.ForeignKey(SagaInstance, models.DO_NOTHING, related_name="locks", db_constraint=False)
     held = models.BooleanField(default=False)
 
-    objects: ClassVar[EngineManager["Lock"]] = EngineManager()
+    objects = EngineManager["Lock"]()
 
     class Meta:
         db_table = "saga_lock"
@@ -225,7 +225,7 @@ class QueueMark(models.Model):
     unanswered_since = models.FloatField(null=True)
     drained_to = models.FloatField(default=0)
 
-    objects: ClassVar[EngineManager["QueueMark"]] = EngineManager()
+    objects = EngineManager["QueueMark"]()
 
     class Meta:
         db_table = "saga_queue"
@@ -241,7 +241,7 @@ class Chore(models.Model):
     name = models.TextField(primary_key=True)
     at = models.FloatField()
 
-    objects: ClassVar[EngineManager["Chore"]] = EngineManager()
+    objects = EngineManager["Chore"]()
 
     class Meta:
         db_table = "saga_chore"

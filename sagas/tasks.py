@@ -28,7 +28,7 @@ class EngineTask(Task):  # type: ignore[type-arg]
 
 
 class LinkTask(EngineTask):
-    Request = handoff.LinkRequest
+    Request = "sagas.engine.handoff:LinkRequest"
 
 
 @shared_task(name=broker.STEP, base=LinkTask, bind=True)

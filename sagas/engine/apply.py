@@ -114,7 +114,7 @@ def _matters_to_parent(row: Row) -> bool:
         return True
     sagas = SagaInstance.objects
     siblings = sagas.filter(parent=row.parent, parent_step=row.parent_step, ended_at=None)
-    return not siblings.exists() or sagas.failed().filter(id=row.parent).exists()
+    return not siblings.exists() or sagas.failed().filter(id__in=[row.parent]).exists()
 
 
 def _write_with_follow_ups(row: Row, decision: Decision) -> Row | None:

@@ -16,7 +16,7 @@ def wish(row: Row) -> None:
 
 
 def take(row: Row) -> bool:
-    """Take all the saga's names, or none. Waiters go in the order of their ids, so none can wait for another in a ring."""
+    """Take all the saga's names, or none. Waiters go in the order of their ids, so they cannot form a ring."""
     mine = Lock.objects.filter(saga=row.id)
     if mine.filter(held=True).exists():
         return True

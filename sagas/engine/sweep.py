@@ -59,7 +59,8 @@ def sweep() -> None:
 
 def visit(sagas: QuerySet[SagaInstance], drained: Mapping[str, float]) -> set[str]:
     """Let time pass for these sagas. Returns the queues in which they have long been waiting."""
-    until, queues, passed_over = time.monotonic() + BUDGET, set(), 0
+    until, passed_over = time.monotonic() + BUDGET, 0
+    queues: set[str] = set()
     while time.monotonic() < until:
         batch = list(sagas.values_list("id", flat=True)[passed_over : passed_over + BATCH])
         for saga in batch:

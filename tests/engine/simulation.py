@@ -1,0 +1,188 @@
+"""A small world around `decide`: random plans, workers that do anything a process can, and the effects they leave."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import count
+
+from sagas import Child, Parallel, Retry, Saga, Sleep, Step, WaitFor
+from sagas.core import happenings as h
+from sagas.core.decide import decide
+from sagas.core.plan import ENGINE, Kind
+from sagas.core.state import CHILDREN, Phase, Progress
+from sagas.saga import plan_for
+
+
+def nothing(ctx):
+    pass
+
+
+def random_plan(rng):
+    names = (f"s{number}" for number in count())
+    child = Saga("simulated_child", Step(nothing))
+
+    def maybe(value, chance=0.2):
+        return value if rng.random() < chance else None
+
+    def step(**more):
+        retry = maybe(Retry(rng.randint(1, 3), delay=rng.choice([0, 1])), 0.6)
+        return Step(nothing, name=next(names), atomic=rng.choice([False, False, True, "other"]), retry=retry, **more)
+
+    def part(depth):
+        roll, when, optional = rng.random(), maybe(nothing), rng.random() < 0.2
+        if roll < 0.15 and depth < 2:
+            return Parallel(*(parts(depth + 1, 1, 2) for _ in range(rng.randint(1, 3))))
+        if roll < 0.22:
+            return WaitFor(next(names), timeout=100, when=when, on_timeout=rng.choice(["compensate", "continue"]))
+        if roll < 0.27:
+            return Sleep(next(names), 30, when=when)
+        if roll < 0.35:
+            return Child(child, name=next(names), when=when, optional=optional)
+        return step(compensate=maybe(nothing, 0.85), compensate_retry=Retry(2), when=when, optional=optional)
+
+    def parts(depth, fewest, most):
+        return [part(depth) for _ in range(rng.randint(fewest, most))]
+
+    steps = parts(0, 1, 4) + ([step(pivot=True), *parts(0, 0, 2)] if rng.random() < 0.5 else [])
+    saga = Saga("simulated", *steps, on_end=maybe(nothing, 0.4))
+    return plan_for(saga.name, saga.locked_plan_text if rng.random() < 0.2 else saga.plan_text)
+
+
+@dataclass(eq=False)
+class Worker:
+    at: int
+    call: object
+    report: object = None  # set once it has done its work
+    late_effect: bool = False
+
+
+class World:
+    def __init__(self, rng):
+        self.rng, self.plan, self.now = rng, random_plan(rng), 1000.0
+        self.progress = Progress(deadline=rng.choice([None, None, 1200.0]))
+        self.tokens = (f"{number:x}" for number in count(1))
+        self.messages, self.workers, self.history = [], [], []
+        self.standing = set()  # nodes whose effect is in the world now
+        self.commits = Counter()  # of atomic calls, by (node, undo)
+        self.claims = Counter()  # by (node, undo, epoch)
+        self.barriers = {}  # (node, undo) -> "landed", or the last attempt barred
+        self.follow_ups, self.cancelled, self.stormy = [], False, True
+        self.observe = lambda before, decision: None
+
+    def apply(self, *happenings):
+        before, text = self.progress, self.progress.dump()
+        decision = decide(self.plan, before, happenings, self.now)
+        assert before.dump() == text, "decide changed its argument"
+        self.progress = Progress.load(decision.progress.dump())
+        self.history += decision.entries
+        self.messages += [(at, decision.progress.calls[at].undo, next(self.tokens)) for at in decision.sends]
+        for at in decision.follow_ups:
+            self.follow_ups.append(at)
+            self.standing.discard(at)
+        for claim in happenings:
+            if isinstance(claim, h.Claim) and (owned := self.progress.running(claim.token)):
+                at, call = owned
+                self.workers.append(Worker(at, call))
+                self.claims[at, call.undo, call.epoch] += not call.closing
+        self.observe(before, decision)
+        return decision
+
+    def chance(self, odds):
+        return self.stormy and self.rng.random() < odds
+
+    def move(self):
+        """Let one thing happen."""
+        moves = [self.deliver] * 4 * bool(self.messages) + [self.work] * 8 * bool(self.workers)
+        if self.stormy or not moves:
+            moves += [self.tick, self.outside]
+        self.rng.choice(moves)()
+
+    def deliver(self):
+        at, undo, message = self.messages.pop(self.rng.randrange(len(self.messages)))
+        if self.chance(0.15):
+            self.messages.append((at, undo, message))
+        if not self.chance(0.1):
+            self.apply(h.Claim(next(self.tokens), message, "task", at, undo))
+
+    def tick(self):
+        self.now += self.rng.choice([1, 1, 20, 70, 700 * (not self.stormy)])
+        self.apply(h.Tick({"": self.now} if not self.messages or self.chance(0.3) else {}))
+
+    def work(self):
+        worker = self.rng.choice(self.workers)
+        if self.chance(0.07) and not worker.late_effect:  # one that is never reported is beyond any engine
+            self.workers.remove(worker)
+            if self.chance(0.5):
+                self.apply(h.Crashed(worker.call.message, "killed"))
+        elif worker.report:
+            self.workers.remove(worker)
+            self.checkpoint(worker.report)
+        else:
+            self.perform(worker)
+
+    def checkpoint(self, report):
+        folded = [h.Claim(next(self.tokens), next(self.tokens), "task")] * (self.rng.random() < 0.5)
+        return self.apply(report, *folded)
+
+    def perform(self, worker):
+        at, call, node = worker.at, worker.call, self.plan.nodes[worker.at]
+        key, token, owns = (at, call.undo), call.token, self.progress.running(call.token)
+        worker.report = h.Succeeded(token, self.rng.choice(["true", "false"]))
+        if self.chance(0.1):
+            worker.report = h.Failed(token, "before its effect")
+        elif call.closing:
+            if call.loose == CHILDREN or self.barriers.get(key) != "landed":
+                self.barriers[key] = max(call.attempt, self.barriers.get(key, 0))
+                worker.report = h.Closed(token)
+        elif self.barriers.get(key) == "landed":
+            pass
+        elif self.chance(0.08) and node.kind is not Kind.LOCK:
+            worker.report = h.Failed(token, "refused", event=h.Event.REJECTED, reason="refused")
+        elif call.mode == ENGINE:  # the effect commits with the checkpoint, or not at all
+            self.workers.remove(worker)
+            if not self.checkpoint(worker.report).refusal:
+                self.effect(at, call)
+        elif node.kind in (Kind.CHILD, Kind.LOCK):
+            if owns:
+                self.effect(at, call)
+            if self.chance(0.5):
+                worker.report = h.Pending(token, "a child is stuck" * self.chance(0.2))
+        elif call.mode and self.barriers.get(key, 0) >= call.attempt:
+            worker.report = h.Failed(token, "barred")
+        else:
+            self.effect(at, call)
+            worker.late_effect = not owns
+            if call.mode:
+                self.barriers[key] = "landed"
+            if self.chance(0.15):
+                worker.report = h.Failed(token, "after its effect")
+
+    def effect(self, at, call):
+        (self.standing.discard if call.undo else self.standing.add)(at)
+        self.commits[at, call.undo] += bool(call.mode)
+
+    def outside(self):
+        """Signals, wake-ups, cancels, and an operator who tells the truth."""
+        if self.chance(0.15):
+            self.cancelled |= bool(self.apply(h.Cancel()).progress.cause)
+        if self.chance(0.2):
+            self.apply(h.RetryNow())
+        for at, node in enumerate(self.plan.nodes):
+            call = self.progress.calls.get(at)
+            if node.kind is Kind.WAIT and self.rng.random() < 0.5:
+                self.apply(h.Signal(node.name, "1"))
+            elif node.kind in (Kind.CHILD, Kind.LOCK) and call and call.phase is not Phase.STUCK:
+                self.apply(h.Wake(node.name))
+            elif call and call.phase is Phase.STUCK and (self.rng.random() < 0.5 or self.apply(h.Resume()).refusal):
+                happened = (at in self.standing) != call.undo and node.kind is Kind.STEP
+                self.apply(h.Resolve(node.name, happened))
+
+    def run(self, storm):
+        self.apply(h.Begin())
+        for _ in range(storm):
+            self.move()
+        self.stormy = False
+        for _ in range(5_000):
+            if self.progress.ended and not self.workers:
+                return
+            self.move()
+        raise AssertionError("The saga never ended.")
