@@ -9,3 +9,4 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "sagaproject.settings")
 app = Celery("sagaproject")
 app.config_from_object("django.conf:settings", namespace="CELERY")
 app.set_default()  # for every thread, not only this one
+app.autodiscover_tasks()

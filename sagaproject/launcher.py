@@ -11,6 +11,7 @@ import sys
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -97,9 +98,9 @@ class Stack:
                     raise prepare.failure()
             finally:
                 prepare.stop()
+            cleanup.callback(self._stop_processes)
             for name, command in self._commands().items():
                 self.processes.append(Process(name, command, env))
-                cleanup.callback(self.processes[-1].stop)
             self._wait_until_ready()
             yield
 
@@ -116,6 +117,10 @@ class Stack:
                     report(f"{process.name} stopped; restarting it. See {process.log}")
                     process.stop()
                     process.start()
+
+    def _stop_processes(self) -> None:
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Process.stop, self.processes))
 
     def _claim_folder_and_port(self, cleanup: ExitStack) -> None:
         try:

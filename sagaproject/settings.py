@@ -159,7 +159,7 @@ CELERY_BROKER_URL = read("REDIS_URL", str)
 CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any] = {"ack_emulation": False}  # the sweep makes a lost message good
 if not CELERY_BROKER_URL and "BROKER_DIR" in env:
     CELERY_BROKER_TRANSPORT = "sagaproject.folder_broker:Transport"
-    CELERY_BROKER_URL = "filesystem://"
+    CELERY_BROKER_URL = "filesystem://localhost"
     CELERY_BROKER_TRANSPORT_OPTIONS = dict.fromkeys(
         ["data_folder_in", "data_folder_out", "control_folder"], env["BROKER_DIR"]
     )
