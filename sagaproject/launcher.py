@@ -26,6 +26,7 @@ from sagaproject.servers import Postgres, Redis, Server, require_programs
 SECRETS = ("SECRET_KEY", "ADMIN_PASSWORD", "DEMO_TOKEN", "SERVER_PASSWORD")
 # Saved with the stack, so that `audit` in another terminal talks to the same providers.
 SHARED = ("REDIS_URL", "PGBOUNCER", "CHECKOUT", "CURRENCY", "PAYMENT_", "STRIPE_", "SHIP", "CARRIER", "EASYPOST_")
+ROOT = Path(__file__).parent.parent  # a checkout or site-packages, whichever folder `up` was run from
 LOGS = DATA_DIR / "logs"
 START_PATIENCE, STOP_PATIENCE = 120, 20  # seconds
 
@@ -40,7 +41,7 @@ def end_with_parent() -> None:
 
 class Process:
     def __init__(self, name: str, command: list[str], env: dict[str, str]) -> None:
-        self.name, self.command, self.env = name, [sys.executable, "-m", *command], env
+        self.name, self.command, self.env = name, [sys.executable, "-P", "-m", *command], env
         self.log = LOGS / f"{name}.log"
         self.start()
 
@@ -92,6 +93,7 @@ class Stack:
             self._claim_folder_and_port(cleanup)
             self._configure(cleanup, servers)
             env = environment.given() | self.values | {"DATA_DIR": str(DATA_DIR)}
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), env.get("PYTHONPATH")]))
             prepare = Process("prepare", ["sagaproject", "prepare", "--demo"], env)
             try:
                 if prepare.process.wait():

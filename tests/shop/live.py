@@ -49,7 +49,9 @@ class LiveShop:
 
     def __enter__(self):
         command = [*MANAGE, "up", *self.flags]
-        self.up = subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        self.up = subprocess.Popen(
+            command, env=self.env, cwd="/", stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
         try:
             self.banner = ""
             while "Ctrl-C" not in self.banner:
