@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.chaos.runs import main
+
+sys.exit(main())
