@@ -117,9 +117,9 @@ class Outcome:
     failure: Failed | None = None
 
 
-def claim(saga: UUID, step: str, undo: bool, message: str, task: str) -> Attempt | None:
+def claim(saga: UUID, step: str, undo: bool, message: str, task: str, token: str = "") -> Attempt | None:
     """Commit a claim before the call begins: if we die mid-charge, recovery needs a row to find."""
-    token = new_token()
+    token = token or new_token()
 
     def write() -> Change:
         row = store.read(saga, with_input=True)

@@ -83,9 +83,10 @@ _have_outbox: set[str] = set()
 
 def databases() -> list[str]:
     """The aliases whose database has the outbox table. One that was never migrated, or is down, is passed over."""
-    for connection in connections.all():
+    aliases = runtime.current.databases()
+    for connection in (connections[alias] for alias in aliases):
         if connection.alias not in _have_outbox and not connection.settings_dict["TEST"].get("MIRROR"):
             with suppress(Error):
                 if OutboxEvent._meta.db_table in connection.introspection.table_names():
                     _have_outbox.add(connection.alias)
-    return [alias for alias in connections if alias in _have_outbox]
+    return [alias for alias in aliases if alias in _have_outbox]

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
+from django.db import connections
 from django.utils import timezone
 
 from sagas.engine import broker
@@ -30,6 +31,10 @@ class Runtime:
 
     def call(self, attempt: "Attempt", function: Callable[[Any], object], argument: object) -> object:
         return function(argument)
+
+    def databases(self) -> list[str]:
+        """The aliases that may be queried. A test allows only those that it names."""
+        return list(connections)
 
     def started(self, instance: "SagaInstance") -> None:
         """`start` is about to return this instance."""

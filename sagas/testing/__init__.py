@@ -1,0 +1,6 @@
+"""Test sagas on the real engine, with no broker and a clock of your own."""
+
+from sagas.testing.faults import InjectedError
+from sagas.testing.harness import Harness
+
+__all__ = ["Harness", "InjectedError"]

@@ -1,0 +1,146 @@
+"""Runs one claimed attempt the way a worker or another service would, with a fault if one is meant for it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from celery import Task
+
+from sagas import values
+from sagas.core.plan import Kind, Node
+from sagas.engine import attempts, remote
+from sagas.engine.apply import submit
+from sagas.engine.attempts import Attempt
+from sagas.engine.failures import failure
+from sagas.errors import Reject
+from sagas.steps import Remote
+from sagas.testing.faults import ATOMIC_WORDS, PLAIN_WORDS, Crash, Fault, Mishap
+
+if TYPE_CHECKING:
+    from sagas.testing.world import World
+
+USERS_CODE = (Kind.STEP, Kind.GATE, Kind.END)
+
+
+def names(node: Node, function: object, undo: bool) -> Iterator[str]:
+    """What a test may call this direction of a step. The first is what the kit calls it."""
+    own = function.task if isinstance(function, Remote) else getattr(function, "__name__", "<lambda>")
+    if not undo:
+        yield node.name
+    if (undo and own not in ("<lambda>", node.name)) or isinstance(function, Remote):
+        yield own
+    if undo:
+        yield f"undo {node.name}"
+
+
+class Call:
+    """One attempt, from its claim to its report."""
+
+    def __init__(self, world: "World", attempt: Attempt) -> None:
+        self.world, self.attempt, self.fault = world, attempt, Fault()
+        self.is_users = attempt.node.kind in USERS_CODE and not attempt.call.closing
+        self.is_remote = self.is_users and isinstance(attempt.function, Remote)
+        self.names = list(names(attempt.node, attempt.function, attempt.call.undo))
+        self.site = world.site(attempt.link)
+        self.title = world.title(attempt.link, self.names[0])
+        self.ran = False
+        self.result: object = None
+        self.error: Exception | None = None
+        self._events: list[Any] = []
+
+    def words(self, mishap: Mishap) -> str:
+        return f"{self.title} {(ATOMIC_WORDS if self.attempt.call.mode else PLAIN_WORDS)[mishap]}"
+
+    def begin(self, work: Callable[[], None]) -> None:
+        self.fault = self.world.fault_for(self)
+        if self.fault.mishap in (Mishap.LATE_EFFECT, Mishap.UNREPORTED):
+            self.world.hold(self, work)
+        elif self.fault.mishap is not Mishap.CRASH_BEFORE:
+            work()
+
+    def work(self) -> None:
+        """Be the worker."""
+        self.world.working.append(self)
+        try:
+            # The checkpoint asks for the next claim: after a barrier's commit, and before the engine's own.
+            outcome = attempts.run(self.attempt, self._die if self._dies else tuple)
+        except Crash:
+            self.world.die()
+        else:
+            self.world.commit(outcome.chains, after=self)
+        finally:
+            self.world.working.pop()
+
+    def perform(self, function: Callable[[Any], object], argument: object) -> object:
+        """Stand between the engine and the user's function."""
+        mishap, call = self.fault.mishap, self.attempt.call
+        if self.ran:  # this is the late answer
+            self.attempt.events = self._events
+        elif mishap is not Mishap.ERROR_BEFORE:
+            self._run(self._stub(function), argument)
+            if mishap is Mishap.LATE_RESULT and call.mode:
+                self.world.clock = max(self.world.clock, call.due or 0)
+            elif mishap is Mishap.LATE_RESULT and not self.is_remote:
+                self._events = self.attempt.events
+                self.world.hold(self, self.work)
+                self._die()
+        if mishap in (Mishap.ERROR_BEFORE, Mishap.ERROR_AFTER):
+            raise self.fault.exception()
+        if self._dies and (self.error or self.is_remote):
+            self._die()
+        if self.error:
+            raise self.error
+        return self.result
+
+    def serve(self, kwargs: dict[str, Any]) -> None:
+        """Be the other service."""
+        if not any(name in self.world.stubs for name in self.names) and self.fault.mishap is not Mishap.ERROR_BEFORE:
+            raise LookupError(f'"{self.names[0]}" is Remote, so a test must answer for it: give it one of the stubs=.')
+        context: Any = self.attempt.context()
+        context.kwargs = kwargs
+        saga, call = self.attempt.row.id, self.attempt.call
+        reply: Callable[[], object]
+        try:
+            result = values.load(values.dump(self.perform(self.attempt.function, context), "result"))
+        except Crash:
+            return
+        except Reject as refusal:  # as if reject_if had said so
+            reply = partial(submit, saga, failure(call.token, refusal))
+        except Exception:
+            reply = partial(remote.reply_error, saga, call.token, self.attempt.function.task)
+        else:
+            reply = partial(remote.reply, saga, self.attempt.node.name, call.undo, call.token, result)
+        if self.fault.mishap is Mishap.LATE_RESULT:
+            self.world.hold(self, reply)
+        else:
+            self.world.reply(self, reply)
+
+    def _stub(self, function: Callable[[Any], object]) -> Callable[[Any], object]:
+        stub = next((self.world.stubs[name] for name in self.names if name in self.world.stubs), function)
+        if self.is_remote and isinstance(stub, Task):
+            return lambda context: stub(**context.kwargs)
+        return stub if callable(stub) else lambda context: stub
+
+    def _run(self, function: Callable[[Any], object], argument: object) -> None:
+        plain = not self.attempt.call.mode
+        self.ran = True
+        if self.attempt.node.kind is not Kind.GATE:
+            self.world.calls.append(self.names[0])
+        try:
+            with self.world.dbs.as_in_autocommit() if plain else nullcontext():
+                try:
+                    self.result = function(argument)
+                finally:
+                    if plain:  # on a worker they would have run already
+                        self.world.run_hooks(self.world.dbs.take_hooks(), strict=True)
+        except Exception as error:
+            self.error = error
+        self.world.ran(self, argument)
+
+    @property
+    def _dies(self) -> bool:
+        return self.fault.mishap in (Mishap.CRASH_AFTER, Mishap.UNREPORTED)
+
+    def _die(self) -> NoReturn:
+        raise Crash

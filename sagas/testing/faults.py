@@ -1,0 +1,49 @@
+"""What can go wrong with one call, and how to say it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class InjectedError(Exception):
+    """The error that the test kit raises in a step's place."""
+
+
+class Crash(BaseException):
+    """Passes through the engine as a killed process does: nothing is recorded."""
+
+
+class Mishap(StrEnum):
+    NONE = ""
+    ERROR_AFTER = "error-after"
+    ERROR_BEFORE = "error-before"
+    CRASH_AFTER = "crash-after"
+    CRASH_BEFORE = "crash-before"
+    LATE_RESULT = "late-result"
+    LATE_EFFECT = "late-effect"
+    UNREPORTED = "unreported"
+
+
+@dataclass(frozen=True)
+class Fault:
+    mishap: Mishap = Mishap.NONE
+    error: BaseException | None = None
+
+    def exception(self) -> BaseException:
+        return (self.error or InjectedError("The test made this attempt fail.")).with_traceback(None)
+
+
+PLAIN_WORDS = {
+    Mishap.ERROR_AFTER: "took effect, then its reply was lost",
+    Mishap.ERROR_BEFORE: "failed before it took effect",
+    Mishap.CRASH_AFTER: "took effect, then its worker died",
+    Mishap.CRASH_BEFORE: "never ran, because its worker died",
+    Mishap.LATE_RESULT: "took effect, but answered only after its timeout",
+    Mishap.LATE_EFFECT: "hung past its timeout, and took effect later",
+    Mishap.UNREPORTED: "hung past its timeout, took effect later, and never answered",
+}
+ATOMIC_WORDS = {
+    **PLAIN_WORDS,
+    Mishap.ERROR_AFTER: "ran, then an error rolled its transaction back",
+    Mishap.CRASH_AFTER: "ran, then its worker died before the checkpoint",
+    Mishap.LATE_RESULT: "ran past its timeout, so its transaction was rolled back",
+}

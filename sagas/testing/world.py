@@ -1,0 +1,233 @@
+"""A deployment in one thread: the broker is a list, the clock a number, and workers and beat take turns."""
+
+import logging
+import math
+import random
+import time
+import weakref
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from sagas.core.happenings import Tick
+from sagas.core.state import Progress
+from sagas.engine import attempts, sweep
+from sagas.engine.apply import submit
+from sagas.engine.attempts import Attempt
+from sagas.engine.messages import Chain, Link
+from sagas.engine.runtime import Runtime
+from sagas.models import SagaInstance
+from sagas.steps import Remote
+from sagas.testing.calls import Call
+from sagas.testing.databases import Databases, Hook
+from sagas.testing.faults import Fault
+
+logger = logging.getLogger("sagas")
+
+MAX_JOBS = 1_000_000  # at one instant
+MAX_TIMERS = 5_000  # in one `finish`: 25 compensations could each spend their whole budget
+
+_random = random.SystemRandom()
+
+
+@dataclass(eq=False)
+class Job:
+    """Something on its way: a step's message, a remote task, its reply, or an act of the test's."""
+
+    site: str
+    title: str
+    work: Callable[[], object]
+    link: Link | None = None
+    call: Call | None = None
+
+
+@dataclass
+class Plant:
+    name: str
+    fault: Fault
+    times: float
+
+
+class World(Runtime):
+    def __init__(self, stubs: dict[str, Any], databases: Databases) -> None:
+        self.stubs, self.dbs = stubs, databases
+        self.clock = float(math.ceil(time.time()))
+        self.jobs: deque[Job] = deque()
+        self.outside: deque[Job] = deque()  # the test's own acts, for when nothing else is due
+        self.held: list[Job] = []  # attempts that are hanging
+        self.working: list[Call] = []
+        self.plants: list[Plant] = []
+        self.calls: list[str] = []
+        self.instances: list[weakref.ref[SagaInstance]] = []
+        self.may_have_lost = True
+        self._labels: dict[str, str] = {}
+        self._types: Counter[str] = Counter()
+
+    # What the engine asks of its runtime.
+
+    def now(self) -> float:
+        return self.clock
+
+    def send(self, chains: Sequence[Chain]) -> None:
+        for link, *_ in chains:  # each checkpoint says again what is due, so a chain's later links are not needed
+            title = self.title(link, f"undo {link.step}" if link.undo else link.step)
+            self.jobs.append(Job(self.site(link), title, partial(self._deliver, link), link))
+
+    def send_remote(self, attempt: Attempt, remote: Remote[Any], kwargs: dict[str, Any]) -> None:
+        call = self.working[-1]
+        serve = partial(call.begin, partial(call.serve, kwargs))
+        self.jobs.append(Job(f"{call.site}/task", f"the remote task {call.title}", serve))
+
+    def call(self, attempt: Attempt, function: Callable[[Any], object], argument: object) -> object:
+        return self.working[-1].perform(function, argument)
+
+    def databases(self) -> list[str]:
+        return [connection.alias for connection in self.dbs.connections]
+
+    def started(self, instance: SagaInstance) -> None:
+        self.label(instance.id, instance.type)
+        self.instances.append(weakref.ref(instance))
+
+    # Names that are the same in every run, as ids are not.
+
+    def label(self, saga: object, type: str) -> str:
+        if (id := str(saga)) not in self._labels:
+            self._types[type] += 1
+            self._labels[id] = type if self._types[type] == 1 else f"{type}[{self._types[type]}]"
+        return self._labels[id]
+
+    def site(self, link: Link) -> str:
+        return f"{self.label(link.saga, link.type)}/{'undo ' * link.undo}{link.step}"
+
+    def title(self, link: Link, name: str) -> str:
+        label = self.label(link.saga, link.type)
+        if name == link.type:  # a subscriber
+            return label
+        return name if link.saga == next(iter(self._labels)) else f"{name} of {label}"
+
+    # Workers.
+
+    def run(self) -> None:
+        """Go on until nothing is due at this instant."""
+        self.commit()
+        for _ in range(MAX_JOBS):
+            if not (self.jobs or self._sweep() or self.outside):
+                return
+            self.do(self.jobs or self.outside)
+            self.commit()
+        raise AssertionError(f"The sagas were still busy after {MAX_JOBS:,} steps. Does one start itself?")
+
+    def do(self, queue: deque[Job]) -> None:
+        queue.popleft().work()
+
+    def _deliver(self, link: Link) -> None:
+        # A retry's jitter comes from its token's digits. With the same ones, shuffled, every run has the same waits.
+        token = "".join(_random.sample("123456789abcdef", 15))
+        if attempt := attempts.claim(UUID(link.saga), link.step, link.undo, token, "", token):
+            if attempt.call.mode and attempt.call.mode not in self.databases():
+                raise LookupError(f'"{link.step}" needs the database "{attempt.call.mode}". Add it to the test\'s.')
+            self.claimed(Call(self, attempt))
+
+    def claimed(self, call: Call) -> None:
+        if call.is_remote:  # its fault is the other service's
+            call.work()
+        else:
+            call.begin(call.work)
+
+    def fault_for(self, call: Call) -> Fault:
+        for plant in self.plants:
+            if plant.times > 0 and call.is_users and plant.name in call.names:
+                plant.times -= 1
+                return plant.fault
+        return Fault()
+
+    def ran(self, call: Call, argument: object) -> None:
+        """The user's function has just returned or raised."""
+
+    def hold(self, call: Call, work: Callable[[], object]) -> None:
+        self.held.append(Job(f"{call.site}/late", f"the late attempt of {call.title}", work, call=call))
+
+    def reply(self, call: Call, work: Callable[[], object]) -> None:
+        self.jobs.append(Job(f"{call.site}/reply", f"the reply of {call.title}", work, call=call))
+
+    def commit(self, chains: Sequence[Chain] = (), after: Call | None = None) -> None:
+        """Do what follows a commit, which the test's own transaction would put off for ever."""
+        while hooks := self.dbs.take_hooks():
+            if not self.survives(after):
+                self.die()
+                return
+            self.run_hooks(hooks, strict=not after)
+        self.send(chains)
+
+    def survives(self, after: Call | None) -> bool:
+        return True
+
+    def die(self) -> None:
+        self.dbs.take_hooks()
+        self.may_have_lost = True
+
+    def run_hooks(self, hooks: Sequence[Hook], *, strict: bool) -> None:
+        for function, robust in hooks:
+            try:
+                function()
+            except Exception:
+                if strict and not robust:
+                    raise
+                logger.exception("An on_commit hook raised.")
+
+    # Beat.
+
+    def _sweep(self) -> bool:
+        """Let the sweep see to what is due. The queue is empty, so a message that is still owed was lost."""
+        if self.may_have_lost:
+            self.may_have_lost = False
+            for saga in SagaInstance.objects.filter(queued_at__isnull=False).order_by("id").only("progress"):
+                drained = {call.queue: math.inf for call in Progress.load(saga.progress).calls.values()}
+                submit(saga.id, Tick(drained))
+            sweep.relay_leftovers(self.clock)
+        return self.tick()
+
+    def tick(self) -> bool:
+        sweep.visit(SagaInstance.objects.filter(due_at__lte=self.clock).order_by("due_at", "id"), {})
+        self.commit()
+        return bool(self.jobs)
+
+    def next_timer(self) -> float | None:
+        timers = SagaInstance.objects.filter(due_at__isnull=False).order_by("due_at")
+        return timers.values_list("due_at", flat=True).first()
+
+    def advance(self, seconds: float) -> None:
+        until = self.clock + seconds
+        if self.working and self.working[-1].attempt.call.mode:  # others' work would join this step's transaction
+            self.clock = until
+            return
+        while True:
+            timer = self.next_timer()
+            self.clock = max(self.clock, until if timer is None else min(timer, until))
+            self.tick()
+            self.run()
+            if self.clock >= until:
+                return
+
+    def finish(self) -> None:
+        for _ in range(MAX_TIMERS):
+            self.run()
+            if not self.wait():
+                return
+        raise AssertionError(f"The sagas had not ended after {MAX_TIMERS:,} timers. Does one start itself?")
+
+    def wait(self) -> bool:
+        """Nothing is due, so let time pass. False if that would change nothing."""
+        if (timer := self.next_timer()) is not None:
+            self.clock = max(self.clock, timer)
+        return timer is not None
+
+    def refresh(self) -> None:
+        for reference in self.instances:
+            if instance := reference():
+                with suppress(SagaInstance.DoesNotExist):  # its start was rolled back
+                    instance.refresh_from_db()
