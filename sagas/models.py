@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound=models.Model)
 
+SETBACKS = (Event.FAILED.value, Event.TIMED_OUT.value, Event.CRASHED.value, Event.REJECTED.value)
+
 
 class EngineManager(models.Manager[M]):
     """Reads where the engine writes, whatever the host's routers say: a replica would lag."""
@@ -153,6 +155,15 @@ class SagaInstance(models.Model):
         operations.resolve(self, step, happened, result, actor, note)
 
 
+class Overview(SagaInstance):
+    """Gives the overview its place in the admin's menu."""
+
+    class Meta:
+        proxy = True
+        default_permissions = ()
+        verbose_name_plural = "overview"
+
+
 class HistoryEntry(models.Model):
     # No constraint: the statement that writes an entry has just updated its saga.
     saga = models.ForeignKey(SagaInstance, models.CASCADE, related_name="+", db_constraint=False, db_index=False)
@@ -175,7 +186,10 @@ class HistoryEntry(models.Model):
     class Meta:
         db_table = "saga_history"
         default_permissions = ()
-        indexes = (models.Index(fields=["saga", "step"], name="saga_history_by_step"),)
+        indexes = (
+            models.Index(fields=["saga", "step"], name="saga_history_by_step"),
+            models.Index(fields=["event", "at"], condition=Q(event__in=SETBACKS), name="saga_history_setbacks"),
+        )
 
     def __str__(self) -> str:
         what = f"undo {self.step}" if self.compensation else self.step
@@ -255,6 +269,39 @@ class Chore(models.Model):
         # A turn taken by a clock that runs ahead must not keep everyone else waiting.
         free = cls.objects.filter(Q(at__lte=now - every) | Q(at__gt=now + every), name=name)
         return bool(free.update(at=now)) or cls.objects.get_or_create(name=name, defaults={"at": now})[1]
+
+
+class Bookmark(models.Model):
+    """How far some housekeeping has got, and what it has counted on the way."""
+
+    name = models.TextField(primary_key=True)
+    text = models.TextField()
+
+    objects: ClassVar[EngineManager["Bookmark"]] = EngineManager()
+
+    class Meta:
+        db_table = "saga_bookmark"
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Notice(models.Model):
+    """A FAILED saga that the admins have been told of."""
+
+    saga = models.UUIDField(primary_key=True)
+    version = models.BigIntegerField()
+    entry = models.BigIntegerField()  # in its history: the failure that they were told of
+
+    objects: ClassVar[EngineManager["Notice"]] = EngineManager()
+
+    class Meta:
+        db_table = "saga_notice"
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.saga)
 
 
 class Barrier(models.Model):
