@@ -11,7 +11,7 @@ from typing import Any
 from django.conf import settings
 from django.utils import timezone
 from easypost.easypost_client import EasyPostClient
-from easypost.errors import EasyPostError
+from easypost.errors.general.easypost_error import EasyPostError
 from requests.adapters import HTTPAdapter, Retry
 
 from shipping.carrier import Address, CarrierError, Label, Refused, Status
