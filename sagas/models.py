@@ -277,7 +277,7 @@ class Bookmark(models.Model):
     name = models.TextField(primary_key=True)
     text = models.TextField()
 
-    objects: ClassVar[EngineManager["Bookmark"]] = EngineManager()
+    objects = EngineManager["Bookmark"]()
 
     class Meta:
         db_table = "saga_bookmark"
@@ -294,7 +294,7 @@ class Notice(models.Model):
     version = models.BigIntegerField()
     entry = models.BigIntegerField()  # in its history: the failure that they were told of
 
-    objects: ClassVar[EngineManager["Notice"]] = EngineManager()
+    objects = EngineManager["Notice"]()
 
     class Meta:
         db_table = "saga_notice"
