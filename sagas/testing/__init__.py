@@ -2,5 +2,6 @@
 
 from sagas.testing.faults import InjectedError
 from sagas.testing.harness import Harness
+from sagas.testing.search import Report, SearchCutShort, explore
 
-__all__ = ["Harness", "InjectedError"]
+__all__ = ["Harness", "InjectedError", "Report", "SearchCutShort", "explore"]

@@ -1,7 +1,8 @@
 """The handle that a test holds."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from difflib import get_close_matches
 from types import TracebackType
@@ -34,22 +35,25 @@ class Harness:
     def __init__(self, stubs: Mapping[str, Any] | None = None) -> None:
         self.stubs: dict[str, Any] = dict(stubs or {})
         self._checked: set[str] = set()
-        self._before: runtime.Runtime | None = None
+        self._entered = ExitStack()
 
     def __enter__(self) -> Self:
-        self._world = self._new_world()
-        self._before, runtime.current = runtime.current, self._world
+        self._entered.enter_context(self._within(World(self.stubs, Databases())))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if self._before:
-            self._before, runtime.current = None, self._before
+        self._entered.close()
         if isinstance(error, AssertionError):
             with suppress(Error):
                 error.add_note(story.histories())
 
-    def _new_world(self) -> World:
-        return World(self.stubs, Databases())
+    @contextmanager
+    def _within(self, world: World) -> Iterator[None]:
+        before, runtime.current, self._world = runtime.current, world, world
+        try:
+            yield
+        finally:
+            runtime.current = before
 
     @property
     def now(self) -> datetime:
@@ -104,7 +108,7 @@ class Harness:
         It is for what the world does on its own: a signal, a webhook, a customer's second request.
         """
         name = name or getattr(act, "__name__", "").replace("<lambda>", "") or "the scenario's act"
-        self._world.outside.append(Job(name.replace(";", ","), name, act))
+        self._world.outside.append(Job(re.sub(r"[^\w. -]", "", name).strip() or "act", name, act))
 
     def _plant(
         self, step: str, what: str, when: str, times: float, compensation: bool, error: BaseException | None = None
@@ -116,7 +120,7 @@ class Harness:
 
     @contextmanager
     def _driving(self) -> Iterator[World]:
-        if not self._before:
+        if getattr(self, "_world", None) is not runtime.current:
             raise RuntimeError("A harness works inside its block: with Harness() as h: ...")
         world = self._world
         # Only now, because a test may define its saga after it has named the steps.

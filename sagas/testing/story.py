@@ -18,7 +18,7 @@ def condensed(lines: Iterable[str]) -> list[str]:
 def histories() -> str:
     """The newest sagas' histories, those that have not ended before the others."""
     newest = SagaInstance.objects.order_by("-id")
-    sagas = [*newest.open()[:MAX_SAGAS], *newest.ended()[:MAX_SAGAS]][:MAX_SAGAS]  # type: ignore[attr-defined]
+    sagas = [*newest.open()[:MAX_SAGAS], *newest.ended()[:MAX_SAGAS]][:MAX_SAGAS]
     lines = []
     for saga in sorted(sagas, key=lambda saga: saga.id):
         lines.append(f"History of {saga.type}, {saga.state}{f' ({saga.reason})' if saga.reason else ''}:")

@@ -1,0 +1,243 @@
+"""One run of `explore`: it places the faults that it was given, and notes where one more could go.
+
+A point is a place in the run, named so that the next run finds it again: "call checkout/charge_card#1".
+"""
+
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+from typing import Any, TypeVar
+from uuid import UUID
+
+from sagas import values
+from sagas.core.happenings import Cancel
+from sagas.core.plan import Kind
+from sagas.core.state import Phase
+from sagas.engine import store
+from sagas.engine.apply import submit
+from sagas.engine.store import Row
+from sagas.models import SagaInstance
+from sagas.testing.calls import Call
+from sagas.testing.databases import Databases
+from sagas.testing.faults import Fault, Mishap
+from sagas.testing.person import Person
+from sagas.testing.world import Job, World
+
+T = TypeVar("T")
+Choice = tuple[str, str]  # a point, and the fault placed there
+Options = Iterator[tuple[str, T]]
+Act = Callable[[], object]
+
+KINDS = frozenset(Mishap) - {Mishap.NONE} | {"crash-commit", "lost", "repeated", "cancel", "deadline", "timer", "first"}
+AFTER = (Mishap.ERROR_AFTER, Mishap.CRASH_AFTER, Mishap.LATE_RESULT)
+MOMENT = 0.001
+
+
+class Trial(World):
+    def __init__(
+        self, stubs: dict[str, Any], databases: Databases, choices: Mapping[str, str], kinds: Collection[str]
+    ) -> None:
+        """After its last choice it gathers `offers` of these `kinds`."""
+        super().__init__(stubs, databases)
+        self.pending, self.kinds = dict(choices), kinds
+        self.offers: list[Choice] = []
+        self.faults: list[str] = []
+        self.story: list[str] = []
+        self.person = Person()
+        self._visits: Counter[str] = Counter()
+        self._trace: list[object] = []
+        self._cancellable: set[UUID] = set()
+        self._during: list[Act] = []
+
+    def choose(self, site: str, options: Callable[[], Options[T]]) -> T | None:
+        self._visits[site] += 1
+        point = f"{site}#{self._visits[site]}"
+        if point in self.pending:
+            if (chosen := dict(options()).get(self.pending[point])) is not None:
+                del self.pending[point]
+            return chosen
+        if self.kinds and not self.pending:
+            self.offers += [(point, name) for name in dict(options()) if name.partition(" ")[0] in self.kinds]
+        return None
+
+    def blame(self, words: str) -> None:
+        self.faults.append(words)
+        self.story.append(f"FAULT: {words}")
+
+    def fingerprint(self) -> int:
+        """Equal in runs that users' code could not tell apart."""
+        return hash((*self._trace, *SagaInstance.objects.order_by("-id").values_list("state", "reason")[:100]))
+
+    def started(self, instance: SagaInstance) -> None:
+        super().started(instance)
+        if not self.working:  # a saga that a step starts is that step's own business
+            self._cancellable.add(instance.id)
+
+    # Faults in a call.
+
+    def fault_for(self, call: Call) -> Fault:
+        fault = super().fault_for(call)
+        if not fault.mishap and (mishap := self.choose(f"call {call.site}", lambda: ((m, m) for m in _mishaps(call)))):
+            fault = Fault(mishap)
+            self.faults.append(call.words(mishap))
+        if fault.mishap:
+            if fault.mishap not in AFTER:
+                self.story.append(f"FAULT: {call.words(fault.mishap)}{f' ({fault.error!r})' if fault.error else ''}")
+            self.person.saw_fault(call)
+            self._trace.append((call.site, fault.mishap))
+        return fault
+
+    def ran(self, call: Call, argument: object) -> None:
+        attempt, mishap = call.attempt.call, call.fault.mishap
+        self._trace.append((call.site, type(call.error)))
+        if not call.error:
+            self.person.saw_effect(call)
+        if call.attempt.node.kind is Kind.GATE and not call.error:
+            return
+        words = f"{call.title} (attempt {attempt.attempt}) ran" if attempt.attempt > 1 else f"{call.title} ran"
+        if mishap in (Mishap.LATE_EFFECT, Mishap.UNREPORTED):
+            words += " at last"
+        if attempt.undo and "result" in vars(argument):  # the compensation looked at it
+            words += f" with result={values.clean(repr(vars(argument)['result']), 100)}"
+        self.story.append(words + (f" and raised {values.summary(call.error)}" if call.error else ""))
+        if mishap in AFTER:
+            self.story.append(f"FAULT: {call.words(mishap)}")
+
+    def survives(self, after: Call | None) -> bool:
+        if not self.choose(f"commit {after.site if after else ''}".strip(), lambda: iter([("crash-commit", True)])):
+            return True
+        who = f"the worker of {after.title}" if after else "a process"
+        self.blame(f"{who} died just after a commit, losing its messages, its relay and its on_commit hooks")
+        return False
+
+    # Faults between calls.
+
+    def do(self, queue: deque[Job]) -> None:
+        job = queue[0]
+        if job.site and (act := self.choose(f"before {job.site}", partial(self._before, job))):
+            act()
+            self.commit()
+        job = (self.jobs or queue).popleft()
+        if job.site and not job.link:
+            self._trace.append(job.site)
+            if not job.site.endswith(("/task", "/reply")):
+                self.story.append(f"Then came {job.title}")
+        job.work()
+        self._interrupt()
+
+    def claimed(self, call: Call) -> None:
+        self._interrupt()
+        super().claimed(call)
+
+    def _interrupt(self) -> None:
+        while self._during:
+            self._during.pop()()
+            self.commit()
+
+    def wait(self) -> bool:
+        rows = _open_rows()
+        busy = any(call.phase in (Phase.RUNNING, Phase.BACKOFF) for row in rows for call in row.progress.calls.values())
+        if self.held and not busy:  # the latest that matters: all that the timeout set off is over
+            self.jobs.append(self.held.pop(0))
+            return True
+        if not self.held and (done := self.person.attend(rows)):
+            self.story.append(f"{self.label(done[0].id, done[0].type)} was FAILED, so a person {done[1]}")
+            return True
+        if rows and (act := self.choose("idle", lambda: self._anytime(rows, "while nothing was due", ()))):
+            act()
+            return True
+        return super().wait()
+
+    def _before(self, job: Job) -> Options[Act]:
+        rows = _open_rows()
+        due = [other for other in self.jobs if other.site and _is_due(other, rows)]
+        if job.link and job not in due:
+            return
+        if job.link:
+            yield "lost", partial(self._lose, job)
+        if job.link or job.site.endswith("/reply"):
+            yield "repeated", partial(self._repeat, job)
+        for other in (*due, *list(self.outside)[:1]):
+            if other is not job:
+                yield f"first {other.site}", partial(self._hurry, other, f"before {job.title}")
+        yield from self._anytime(rows, f"before {job.title}", (Kind.WAIT, Kind.SLEEP))
+        for row in rows:
+            if job.link and job.link.saga == str(row.id) and not row.plan.nodes[row.plan.index[job.link.step]].pivot:
+                yield from self._turns(row, f"while {job.title} was running", during=True)
+
+    def _anytime(self, rows: list[Row], when: str, timers: Collection[Kind]) -> Options[Act]:
+        for job in self.held:
+            if job.call and _is_given_up(job.call):
+                yield f"first {job.site}", partial(self._hurry, job, when)
+        for row in rows:
+            yield from self._turns(row, when, during=False)
+            for at, call in row.progress.calls.items():
+                node, label = row.plan.nodes[at], self.label(row.id, row.type)
+                if node.kind in timers and call.phase is Phase.WAITING and call.due is not None:
+                    words = f'the time of "{node.name}" in {label} ran out {when}'
+                    yield f"timer {label}/{node.name}", partial(self._pass_time, call.due, words, False)
+
+    def _turns(self, row: Row, when: str, *, during: bool) -> Options[Act]:
+        """What may turn a saga round."""
+        if row.progress.can_turn_back:
+            label = self.label(row.id, row.type)
+            name = f"{'during ' * during}{label}"
+            if row.id in self._cancellable:
+                cancel = partial(self._cancel, row.id, f"{label} was cancelled {when}")
+                yield f"cancel {name}", partial(self._during.append, cancel) if during else cancel
+            if (deadline := row.progress.deadline) is not None:
+                words = f"the deadline of {label} passed {when}"
+                yield f"deadline {name}", partial(self._pass_time, deadline, words, during)
+
+    def _cancel(self, saga: UUID, words: str) -> None:
+        self.blame(words)
+        submit(saga, Cancel())
+
+    def _pass_time(self, until: float, words: str, during: bool) -> None:
+        """The workers were busy elsewhere, and only the sweep went on."""
+        if during:
+            self._during.append(partial(self._pass_time, until, words, False))
+        else:
+            self.blame(words)
+        self.clock = max(self.clock, until - MOMENT * during)
+        self.tick()
+
+    def _lose(self, job: Job) -> None:
+        self.blame(f"the message for {job.title} was lost")
+        self.jobs[0], self.may_have_lost = Job("", "", tuple), True
+
+    def _repeat(self, job: Job) -> None:
+        self.blame(f"{'the message for ' * bool(job.link)}{job.title} came twice")
+        self._during.append(job.work)
+        self.jobs.append(Job("", job.title, job.work))
+
+    def _hurry(self, job: Job, when: str) -> None:
+        self.blame(f"{job.title} came {when}")
+        next(each for each in (self.jobs, self.outside, self.held) if job in each).remove(job)
+        self.jobs.appendleft(job)
+
+
+def _mishaps(call: Call) -> tuple[Mishap, ...]:
+    if not call.is_users or call.attempt.node.kind is Kind.GATE:  # these have no effect of their own
+        return (Mishap.CRASH_BEFORE,)
+    errors = (Mishap.ERROR_AFTER, Mishap.ERROR_BEFORE)
+    if call.is_remote and _is_given_up(call):  # late already, so a lost reply would be an unreported effect
+        return (*errors, Mishap.CRASH_BEFORE, Mishap.UNREPORTED)
+    common = (*errors, Mishap.CRASH_AFTER, Mishap.CRASH_BEFORE, Mishap.LATE_RESULT)
+    return common if call.attempt.call.mode else (*common, Mishap.LATE_EFFECT, Mishap.UNREPORTED)
+
+
+def _is_given_up(call: Call) -> bool:
+    return not store.read(call.attempt.row.id).progress.running(call.attempt.call.token)
+
+
+def _is_due(job: Job, rows: list[Row]) -> bool:
+    """Whether a fault in this job could matter: a cancel, for one, leaves messages that nobody will claim."""
+    if not (link := job.link):
+        return True
+    calls = (row.progress.calls.get(row.plan.index[link.step]) for row in rows if str(row.id) == link.saga)
+    return any(call and call.phase is Phase.QUEUED and call.undo == link.undo for call in calls)
+
+
+def _open_rows() -> list[Row]:
+    return [store.read(saga) for saga in sorted(SagaInstance.objects.open().values_list("id", flat=True))]
