@@ -125,7 +125,8 @@ def fail(d: Decision, at: int, call: Call, failure: Failed) -> None:
             if failure.lingers:
                 p.ghosts[call.token] = Ghost(at, call.undo, call.epoch, call.attempt)
 
-    if call.failures < call.budget and not rejected and (call.undo or call.closing or not p.cause):
+    wanted = call.undo or call.closing or p.outcome or not p.cause  # a saga that has turned round retries no action
+    if call.failures < call.budget and not rejected and wanted:
         retry = PATIENT if call.closing else d.plan.retry(at, call.undo)
         if wait := retry.wait(call.failures, jitter=sum(call.token.encode()) % 100 / 100):
             call.phase, call.due = Phase.BACKOFF, d.now + wait
