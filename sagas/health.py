@@ -1,15 +1,134 @@
-"""Quick answers for a health check."""
+"""Is anything wrong? One set of answers for a health check, the overview, `sagas status` and the metrics."""
 
-from sagas.engine import broker, runtime
-from sagas.models import Chore
+from dataclasses import dataclass, field
+
+from django.db import Error
+from django.db.models import Count, Min, Q, QuerySet
+
+from sagas.console import words
+from sagas.core.state import State
+from sagas.engine import broker, outbox, runtime
+from sagas.models import Chore, OutboxEvent, QueueMark, SagaInstance
+from sagas.saga import plan_for
+
+PATIENCE = 30  # seconds after which a sweep is stale, a queue unserved, and work overdue
+SAMPLE = 1_000
 
 
 def sweep_age() -> float | None:
     """Seconds since a sweep last began, or None if none has."""
     began = Chore.objects.filter(name="sweep").values_list("at", flat=True).first()
-    return None if began is None else max(runtime.current.now() - began, 0)
+    return None if began is None else _since(began)
 
 
 def broker_answers() -> bool:
     """Whether the broker answers now. Takes about a second at most."""
     return broker.answers()
+
+
+def open_by_state() -> dict[str, int]:
+    return dict(SagaInstance.objects.open().values_list("state").annotate(Count("*")).order_by("state"))
+
+
+def overdue() -> QuerySet[SagaInstance]:
+    """Sagas that the sweep or a worker should have seen to some time ago."""
+    before = runtime.current.now() - PATIENCE
+    return SagaInstance.objects.filter(Q(due_at__lt=before) | Q(queued_at__lt=before))
+
+
+@dataclass
+class Queue:
+    name: str  # "" is the default queue
+    waiting: int
+    oldest: float  # seconds that its oldest message has waited
+    silence: float  # seconds for which no marker has come through
+
+    @property
+    def unserved(self) -> bool:
+        return self.silence > PATIENCE
+
+    @property
+    def late(self) -> bool:
+        return self.oldest > PATIENCE
+
+
+@dataclass
+class Health:
+    states: dict[str, int]  # of the open sagas
+    sweep_age: float | None
+    oldest_due: float  # seconds that the oldest timer or message has been due
+    queues: list[Queue]  # those in which a saga waits
+    unrelayed: dict[str, float | None] = field(default_factory=dict)  # each outbox's oldest event; None if it is down
+
+    @property
+    def failed(self) -> int:
+        return self.states.get(State.FAILED, 0)
+
+    @property
+    def sweep_is_stale(self) -> bool:
+        return self.sweep_age is None or self.sweep_age > PATIENCE
+
+    def faults(self, *, thorough: bool = False) -> list[str]:
+        """What keeps sagas from running, each with its remedy. `thorough` reads every open saga's plan."""
+        found = []
+        if not broker_answers():
+            found.append("The broker does not answer. Sagas are safe in the database, and go on when it is back.")
+        if self.sweep_is_stale:
+            last = "has never run" if self.sweep_age is None else f"last ran {words.span(self.sweep_age)} ago"
+            found.append(f"The sweep {last}, so retries and timeouts wait. Check beat, and its queue's worker.")
+        found += [
+            f"Nobody serves {words.queue(queue.name)}, or its backlog is long: nothing new has come through for "
+            f"{words.span(queue.silence)}. Start a worker for it."
+            for queue in self.queues
+            if queue.unserved
+        ]
+        for alias, age in self.unrelayed.items():
+            if age is None:
+                found.append(f'Database "{alias}" does not answer, so its events wait.')
+            elif age > PATIENCE:
+                found.append(f'An event in database "{alias}" has waited {words.span(age)} for the sweep to relay it.')
+        return found + _unknown_steps(thorough)
+
+
+def check() -> Health:
+    sagas = SagaInstance.objects
+    silent = dict(QueueMark.objects.values_list("name", "unanswered_since"))
+    waiting = sagas.filter(queued_at__isnull=False).values_list("queue").annotate(Count("*"), Min("queued_at"))
+    queues = [Queue(name, n, _since(oldest), _since(silent.get(name))) for name, n, oldest in waiting.order_by("queue")]
+    timer = _since(sagas.aggregate(oldest=Min("due_at"))["oldest"])
+    health = Health(open_by_state(), sweep_age(), max([timer, *(queue.oldest for queue in queues)]), queues)
+    for alias in outbox.databases() if outbox.subscribers() else ():
+        left = OutboxEvent.objects.using(alias).filter(relayed__in=[False])
+        try:
+            oldest = left.aggregate(oldest=Min("created_at"))["oldest"]
+            health.unrelayed[alias] = _since(oldest and oldest.timestamp())
+        except Error:
+            health.unrelayed[alias] = None
+    return health
+
+
+def _unknown_steps(thorough: bool) -> list[str]:
+    sagas = SagaInstance.objects.open()
+    if not thorough:  # those that are held up by it are sent again and again, each time due a little later
+        latest = SagaInstance.objects.filter(queued_at__isnull=False).order_by("-queue", "-queued_at")
+        sagas = SagaInstance.objects.filter(id__in=latest.values("id")[:SAMPLE])
+    unknown: dict[str, set[str]] = {}
+    for type, text in sagas.values_list("type", "plan").distinct():
+        try:
+            plan = plan_for(type, text)
+        except (ValueError, IndexError):  # the sweep makes such a saga FAILED
+            continue
+        for at, node in enumerate(plan.nodes):
+            for undo in (False, True) if node.undo else () if node.passive else (False,):
+                if not plan.knows(at, undo):
+                    unknown.setdefault(type, set()).add(words.label(node.name, undo))
+                    break
+    return [
+        f'Open sagas of type "{type}" name steps that this code lacks: {words.series(sorted(steps))}. '
+        "Bring them back, in retired= if new sagas should not run them."
+        for type, steps in sorted(unknown.items())
+    ]
+
+
+def _since(moment: float | None) -> float:
+    return 0 if moment is None else max(runtime.current.now() - moment, 0)

@@ -1,0 +1,118 @@
+"""Gathers one saga's page, in a number of queries that depends on neither its history nor its family."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from django.apps import apps
+from django.contrib.admin.utils import quote
+from django.db import Error
+from django.db.models import Case, When
+from django.http import HttpRequest
+
+from sagas.admin import drawing
+from sagas.admin.base import Pages
+from sagas.console import actions, report, words
+from sagas.core.happenings import Event
+from sagas.core.state import State
+from sagas.engine import outbox
+from sagas.models import HistoryEntry, OutboxEvent, SagaInstance
+from sagas.monitoring.retention import host_relations
+from sagas.saga import definition
+
+ENTRIES = 100
+CHILDREN = 10
+
+
+@dataclass
+class Moment:
+    entry: HistoryEntry
+    step: str
+    event: str
+    result: Any
+    share: int  # its duration, in hundredths of the longest
+    task_url: str
+
+
+def context(pages: Pages, request: HttpRequest, saga: SagaInstance) -> dict[str, Any]:
+    both, legal = report.decoded(saga), actions.legal(saga)
+    offered = [(action, forecast.effect) for action, forecast in legal.items() if not forecast.refusal]
+    permitted = [(action, effect) for action, effect in offered if request.user.has_perm(action.permission)]
+    family = SagaInstance.objects.filter(parent=saga.id).defer("context")
+    urgency = Case(When(state=State.FAILED.value, then=0), When(ended_at=None, then=1), default=2)
+    return {
+        "saga": saga,
+        "plan": both and drawing.draw(saga, *both),
+        "deadline": both and both[1].can_turn_back and both[1].deadline and words.when(both[1].deadline),
+        "past_pivot": both and both[1].committed and not saga.ended_at,
+        "actions": permitted,
+        "forbidden": [action.title for action, effect in offered if (action, effect) not in permitted],
+        "no_resume": saga.state == State.FAILED and legal[actions.RESUME].refusal,
+        "input": report.mask(saga.context),
+        "results": report.results(saga),
+        "locks": report.locks(saga),
+        "parent": SagaInstance.objects.filter(id=saga.parent_id).first() if saga.parent_id else None,
+        "family": report.children(saga),
+        "children": family.order_by(urgency, "position")[:CHILDREN],
+        "related": list(_related(pages, request, saga)),
+        "correlation": _correlation(saga),
+        **_timeline(pages, request, saga),
+    }
+
+
+def _timeline(pages: Pages, request: HttpRequest, saga: SagaInstance) -> dict[str, Any]:
+    before = request.GET.get("before", "")
+    history = saga.history.filter(id__lt=int(before)) if before.isdecimal() and len(before) < 19 else saga.history
+    latest = list(history.order_by("-id")[: ENTRIES + 1])
+    entries = latest[:ENTRIES][::-1]
+    longest = max((entry.seconds or 0 for entry in entries), default=0) or 1
+    tasks = _task_results(pages, request, [entry.task_id for entry in entries if entry.task_id])
+
+    def moment(entry: HistoryEntry) -> Moment:
+        event, result = entry.event.replace("_", " "), report.result(entry)
+        if entry.event == Event.RESOLVED:
+            event, result = f"resolved: {'happened' if result else 'did not happen'}", None
+        share = max(round((entry.seconds or 0) * 100 / longest), 2)
+        return Moment(
+            entry, words.label(entry.step, entry.compensation), event, result, share, tasks.get(entry.task_id, "")
+        )
+
+    return {"timeline": list(map(moment, entries)), "earlier": len(latest) > ENTRIES and entries[0].id, "paged": before}
+
+
+def _task_results(pages: Pages, request: HttpRequest, task_ids: list[str]) -> dict[str, str]:
+    if not apps.is_installed("django_celery_results"):
+        return {}
+    found = _visible(pages, request, apps.get_model("django_celery_results.TaskResult"), task_id__in=task_ids)
+    return {row.task_id: url for row, url in found}
+
+
+def _related(pages: Pages, request: HttpRequest, saga: SagaInstance) -> Iterator[tuple[str, object, str]]:
+    for relation in host_relations():
+        model = relation.field.model
+        for row, url in _visible(pages, request, model, most=10, **{relation.field.name: saga.id}):
+            yield str(model._meta.verbose_name), row, url
+
+
+def _visible(
+    pages: Pages, request: HttpRequest, model: Any, most: int = ENTRIES, **where: Any
+) -> list[tuple[Any, str]]:
+    """The rows that this user could open in the admin, each with its address."""
+    if not pages.admin_site.is_registered(model):
+        return []
+    theirs, page = pages.admin_site.get_model_admin(model), f"{model._meta.app_label}_{model._meta.model_name}_change"
+    rows = theirs.get_queryset(request).filter(**where)[:most]
+    return [(row, pages.url(page, quote(row.pk))) for row in rows if theirs.has_view_or_change_permission(request, row)]
+
+
+def _correlation(saga: SagaInstance) -> str:
+    """The flow of events that this saga is part of, if it can be told."""
+    code = definition(saga.type)
+    if code and code.listens_to and isinstance(saga.context, dict):
+        return str(saga.context.get("correlation", ""))
+    own = saga.key or str(saga.id)
+    with suppress(Error):  # a service's outage is when this page is needed most
+        if any(OutboxEvent.objects.using(alias).filter(aggregateid=own).exists() for alias in outbox.databases()):
+            return own
+    return ""

@@ -1,0 +1,89 @@
+"""The overview's figures: what keeps going wrong, and how the last hours went."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from uuid import UUID
+
+from django.db import connections
+
+from sagas.console import words
+from sagas.core.plan import ENGINE
+from sagas.core.state import ENDED
+from sagas.engine import db, runtime
+from sagas.models import SETBACKS, HistoryEntry, SagaInstance
+
+HOUR = 3_600
+HOURS = 24
+SAMPLE = 1_000  # of each kind of failure, the latest that are grouped
+
+
+@dataclass
+class Group:
+    """Failures that look alike. The example is the latest."""
+
+    type: str
+    step: str
+    event: str
+    pattern: str
+    error: str
+    example: UUID
+    latest: datetime
+    count: int = 0
+
+    @property
+    def filter(self) -> str:
+        """What the `last_error` of each of its sagas is like."""
+        return f"{self.step}: {self.pattern}" if self.step else self.pattern
+
+
+def grouped(failures: Iterable[tuple[str, str, str, str, UUID, datetime]]) -> list[Group]:
+    """Group (type, step, event, error, saga, time), given latest first. The largest group comes first."""
+    groups: dict[tuple[str, str, str, str], Group] = {}
+    for type, step, event, error, saga, at in failures:
+        alike = (type, step, event, words.pattern(error))
+        if alike not in groups:
+            groups[alike] = Group(*alike, error.partition("\n")[0], saga, at)
+        groups[alike].count += 1
+    return sorted(groups.values(), key=lambda group: -group.count)
+
+
+def by_last_error(sagas: Iterable[tuple[str, str, UUID, datetime]]) -> list[Group]:
+    """Group (type, last error, id, time). The engine writes a last error as "step: error"."""
+    split = ((type, *error.partition(": "), id, at) for type, error, id, at in sagas)
+    return grouped(
+        (type, step if found else "", "", error or step, id, at) for type, step, found, error, id, at in split
+    )
+
+
+def needing_a_person() -> list[Group]:
+    failed = SagaInstance.objects.failed().order_by("-id")
+    return by_last_error(failed.values_list("type", "last_error", "id", "updated_at")[:SAMPLE])
+
+
+def recent_failures() -> tuple[list[Group], bool]:
+    """The last hours' failed attempts, errors before rejections, and whether there were more than the sample."""
+    recent = HistoryEntry.objects.filter(at__gte=runtime.moment(runtime.current.now() - HOURS * HOUR)).order_by("-at")
+    groups, sampled = [], False
+    for event in SETBACKS:
+        rows = recent.filter(event=event).values_list("saga__type", "step", "compensation", "error", "saga", "at")
+        found = [(type, words.label(step, undo), event, *rest) for type, step, undo, *rest in rows[:SAMPLE]]
+        groups += grouped(found)  # type: ignore[arg-type]
+        sampled |= len(found) == SAMPLE
+    return sorted(groups, key=lambda group: (group.event == "rejected", -group.count)), sampled
+
+
+def outcomes() -> list[tuple[datetime, int, int]]:
+    """For each of the last hours: its start, and how many sagas were completed and compensated in it."""
+    connection, now = connections[ENGINE], runtime.current.now()
+    starts = [now - now % HOUR - back * HOUR for back in reversed(range(HOURS))]
+    # Raw, because a count of each stretch of the index is several times quicker than grouping by the hour.
+    count = "(SELECT COUNT(*) FROM saga_instance WHERE state = %s AND ended_at >= %s AND ended_at < %s)"
+    params = [
+        param
+        for start in starts
+        for state in ENDED
+        for param in (state, db.time_param(connection, start), db.time_param(connection, start + HOUR))
+    ]
+    (counts,) = db.fetch(connection, f"SELECT {', '.join([count] * HOURS * len(ENDED))}", params)
+    return list(zip(map(runtime.moment, starts), counts[::2], counts[1::2], strict=True))

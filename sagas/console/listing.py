@@ -1,0 +1,106 @@
+"""Finds sagas a page at a time, at a cost that does not grow with the table.
+
+The table has only the indexes that the engine needs, since every saga would pay for another. So each
+selection is read in the order of the index that serves it, and what no index serves is read a stretch at a time.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from django.core.exceptions import ValidationError
+from django.db.models import Q, QuerySet
+
+from sagas import health, values
+from sagas.console.words import BLANK
+from sagas.core.state import ENDED
+from sagas.errors import InvalidValue
+from sagas.models import SagaInstance
+
+PAGE = 50
+STRETCH = 50_000
+OPEN, OVERDUE = ":open", ":overdue"  # no milestone's name has a colon
+MAX_FOUND = 200
+
+
+@dataclass
+class Page:
+    sagas: list[SagaInstance]
+    next: str = ""  # the `after` of the following page, if there may be one
+    partial: bool = False  # the stretch ended before the page was full
+    capped: bool = False  # the search matches more than it can list
+    stretch = STRETCH
+
+
+@dataclass
+class Selection:
+    q: str = ""
+    state: str = ""
+    type: str = ""
+    error: str = ""
+    parent: str = ""
+
+    def page(self, after: str = "", size: int = PAGE) -> Page:
+        """The next sagas, latest first. Raises `InvalidValue` for a parent or an `after` that cannot be read."""
+        found = search(self.q) if self.q.strip() else None
+        try:
+            sagas, by = self._indexed(found)
+            sagas = sagas.order_by(f"-{by}", "-id").defer("context")
+            if after:
+                value, _, id = after.rpartition("~")
+                sagas = sagas.filter(**{f"{by}__lte": value}).exclude(**{by: value, "id__gte": id})
+        except ValidationError as error:
+            raise InvalidValue(" ".join(error.messages)) from None
+
+        rest = Q(type=self.type) if self.type else Q()
+        rest &= Q(*(Q(last_error__contains=part) for part in self.error.split(BLANK)[:20] if part))
+        edge = sagas.values_list(by, "id")[STRETCH - 1 : STRETCH].first() if rest else None
+        if edge:
+            sagas = sagas.filter(**{f"{by}__gte": edge[0]}).exclude(**{by: edge[0], "id__lt": edge[1]})
+        rows = list(sagas.filter(rest)[: size + 1])
+        last: Any = (getattr(rows[size - 1], by), rows[size - 1].id) if len(rows) > size else edge
+        capped = len(found or ()) >= MAX_FOUND
+        return Page(rows[:size], f"{last[0]}~{last[1]}" if last else "", bool(edge) and len(rows) <= size, capped)
+
+    def _indexed(self, found: list[UUID] | None) -> tuple[QuerySet[SagaInstance], str]:
+        sagas, by = SagaInstance.objects.all(), "id"
+        if self.state == OVERDUE:
+            sagas, by = health.overdue(), "started_at"
+        elif self.state == OPEN:
+            sagas, by = sagas.open(), "state"
+        elif self.state in ENDED:
+            sagas, by = sagas.ended().filter(state=self.state), "ended_at"
+        elif self.state:
+            sagas = sagas.open().filter(state=self.state)
+        # No index has this order, which keeps the planner from walking the whole table in search of a few rows.
+        if self.parent:
+            sagas, by = sagas.filter(parent=self.parent.strip()), "started_at"
+        if found is not None:
+            sagas, by = sagas.filter(id__in=found), "started_at"
+        return sagas, by
+
+
+def search(text: str) -> list[UUID]:
+    """The sagas with this id or key, or else those whose id or key begins so."""
+    if exact := exactly(text):
+        return exact
+    text, sagas = values.clean(text.strip()), SagaInstance.objects
+    following = sagas.filter(key__gte=text).order_by("key").values_list("key", "id")[:MAX_FOUND]
+    found = [id for key, id in following if key.startswith(text)]
+    if re.fullmatch(r"[0-9a-f]{8,32}", digits := _digits(text)):
+        ids = [UUID(digits.ljust(32, filler)) for filler in "0f"]
+        found += sagas.filter(id__range=ids).order_by("-id").values_list("id", flat=True)[:MAX_FOUND]
+    return found
+
+
+def exactly(text: str) -> list[UUID]:
+    text = values.clean(text, 1_000)
+    wanted = Q(key__in={text, text.strip()})
+    if re.fullmatch(r"[0-9a-f]{32}", digits := _digits(text)):
+        wanted |= Q(id=digits) | Q(key=str(UUID(digits)))
+    return list(SagaInstance.objects.filter(wanted).values_list("id", flat=True))
+
+
+def _digits(text: str) -> str:
+    return text.strip().strip("{}\"'").lower().replace("-", "")

@@ -1,0 +1,1 @@
+"""Logs, traces, metrics, mail and retention."""

@@ -1,0 +1,146 @@
+"""Deletes what ended longer ago than `SAGAS["RETENTION"]`, a small transaction at a time."""
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django.db import Error, connections, models
+from django.db.models import ForeignObjectRel, Q, QuerySet
+
+from sagas import conf
+from sagas.core.happenings import Event
+from sagas.core.plan import ENGINE, PLAIN
+from sagas.core.state import ENDED
+from sagas.engine import db, outbox, runtime
+from sagas.models import Barrier, Bookmark, HistoryEntry, OutboxEvent, SagaInstance
+
+BATCH = 200
+GHOST_LIFE = 86_400  # seconds for which an attempt that was given up may still report, whatever the period
+DOUBTS = (Event.FAILED.value, Event.TIMED_OUT.value, Event.CRASHED.value)
+
+Deletions = Iterator[tuple[str, int]]
+
+
+def prune(budget: float = math.inf) -> Counter[str]:
+    """Prune for about `budget` seconds, and return how many sagas and events went. The next call goes on."""
+    deleted: Counter[str] = Counter(sagas=0, events=0)
+    if (period := conf.retention()) is None:
+        return deleted
+    cutoff = runtime.moment(runtime.current.now() - period)
+    roots = SagaInstance.objects.filter(parent=None, due_at=None, ended_at__lt=cutoff)
+    walks = [_walk(state, roots.filter(state=state), "ended_at", partial(_prune_sagas, cutoff)) for state in ENDED]
+    for alias in outbox.databases():
+        events = OutboxEvent.objects.using(alias).filter(relayed__in=[True], created_at__lt=cutoff)
+        walks.append(_walk(f"events in {alias}", events, "created_at", partial(_prune_events, alias)))
+    for walk in walks:  # each has its share of the time, so that a flood of one kind starves no other
+        until = time.monotonic() + budget / 2
+        for kind, count in walk:
+            deleted[kind] += count
+            if time.monotonic() > until:
+                break
+    return deleted
+
+
+def _walk(name: str, rows: QuerySet[Any], by: str, delete: Callable[[list[UUID]], Deletions]) -> Deletions:
+    """Offer the rows for deletion, oldest first. A bookmark steps over those that are kept, until the walk ends."""
+    mark = Bookmark.objects.filter(name=f"prune {name}")
+    place = mark.values_list("text", flat=True).first()
+    while True:
+        ahead = rows.filter(**{f"{by}__gt": datetime.fromisoformat(place)}) if place else rows
+        if ids := list(ahead.order_by(by).values_list("id", flat=True)[:BATCH]):
+            yield from delete(ids)
+        if len(ids) < BATCH:
+            if place:
+                mark.delete()
+            return
+        if kept := rows.filter(id__in=ids).aggregate(last=models.Max(by))["last"]:
+            place = kept.isoformat()
+            Bookmark.objects.update_or_create(name=f"prune {name}", defaults={"text": place})
+            yield "sagas", 0
+
+
+def _prune_sagas(cutoff: datetime, roots: list[UUID]) -> Deletions:
+    """A family goes together or not at all. Its root goes last, so what an interruption leaves is found again."""
+    root_of, level, kept = {root: root for root in roots}, roots, _undelivered(roots)
+    while level:
+        children = []
+        for some in _batches(level):
+            kept.update(root_of[saga] for saga in _needed(some, cutoff))
+            for child, parent in SagaInstance.objects.filter(parent__in=some).values_list("id", "parent"):
+                root_of[child] = root_of[parent]
+                children.append(child)
+        level = [child for child in children if root_of[child] not in kept]
+    for some in _batches([saga for saga, root in reversed(root_of.items()) if root not in kept]):
+        _prune_barriers(some)
+        db.atomically(ENGINE, SagaInstance.objects.filter(id__in=some).only("id").delete)
+        yield "sagas", len(some)
+
+
+def _needed(sagas: Sequence[UUID], cutoff: datetime) -> Iterator[UUID]:
+    haunted = Q(progress__contains='"ghosts"', ended_at__gt=runtime.moment(runtime.current.now() - GHOST_LIFE))
+    busy = Q(ended_at=None) | Q(ended_at__gte=cutoff) | Q(due_at__isnull=False) | haunted
+    yield from SagaInstance.objects.filter(busy, id__in=sagas).values_list("id", flat=True)
+    for relation in host_relations():  # pruning deletes none of the host's rows, and breaks none of its constraints
+        key: Any = relation.field
+        if relation.on_delete is not models.SET_NULL and (
+            relation.on_delete is not models.DO_NOTHING or key.db_constraint
+        ):
+            yield from key.model._base_manager.filter(**{f"{key.name}__in": sagas}).values_list(key.attname, flat=True)
+
+
+def host_relations() -> list[ForeignObjectRel]:
+    """The keys that other apps' models have to sagas."""
+    return [
+        field
+        for field in SagaInstance._meta.get_fields(include_hidden=True)
+        if isinstance(field, models.ManyToOneRel) and field.field.model._meta.app_label != "sagas"
+    ]
+
+
+def _undelivered(sagas: list[UUID]) -> set[UUID]:
+    """Subscribers whose event is not yet marked as relayed. Their key is all that stops a second delivery."""
+    keyed = SagaInstance.objects.filter(id__in=sagas, type__in=[saga.name for saga in outbox.subscribers()])
+    if not (events := dict(keyed.exclude(key=None).values_list("id", "key"))):
+        return set()
+    try:
+        for connection in connections.all():
+            connection.ensure_connection()  # or its outbox would be passed over in silence
+        waiting = {
+            str(id)
+            for alias in outbox.databases()
+            for id in OutboxEvent.objects.using(alias).filter(relayed__in=[False]).values_list("id", flat=True)
+        }
+    except Error:
+        return set(events)
+    return {saga for saga, event in events.items() if event in waiting}
+
+
+def _prune_barriers(sagas: Sequence[UUID]) -> None:
+    """A barrier goes only if every attempt of its step is known to be over. Any other may have one left to stop."""
+    entries = HistoryEntry.objects.filter(saga__in=sagas).exclude(mode__in=(PLAIN, ENGINE))
+    rows = list(entries.values_list("mode", "saga", "step", "event"))
+    doubted = {(saga, step) for _, saga, step, event in rows if event in DOUBTS}
+    keys = defaultdict(set)
+    for alias, saga, step, _ in rows:
+        if (saga, step) not in doubted and alias in connections:
+            keys[alias] |= {f"{saga}:{step}:do", f"{saga}:{step}:undo"}
+    for alias, all_keys in keys.items():
+        for some in _batches(list(all_keys)):
+            db.atomically(alias, Barrier.objects.using(alias).filter(key__in=some).delete)
+
+
+def _prune_events(alias: str, events: list[UUID]) -> Deletions:
+    """An event stays while a subscriber's saga does, so that a flow with a FAILED subscriber can be found."""
+    heard = set(SagaInstance.objects.filter(key__in=[str(id) for id in events]).values_list("key", flat=True))
+    if done := [id for id in events if str(id) not in heard]:
+        db.atomically(alias, OutboxEvent.objects.using(alias).filter(id__in=done).delete)
+        yield "events", len(done)
+
+
+def _batches(items: Sequence[Any]) -> Iterable[Sequence[Any]]:
+    return (items[first : first + BATCH] for first in range(0, len(items), BATCH))
