@@ -10,7 +10,7 @@ from celery.exceptions import Ignore
 from sagas import values
 from sagas.conf import setting
 from sagas.core.happenings import Crashed, Event
-from sagas.engine import attempts, broker, db, handoff, messages, remote, runtime, sweep
+from sagas.engine import attempts, broker, db, handoff, messages, reconnect, remote, runtime, sweep
 from sagas.engine.apply import submit
 from sagas.engine.handoff import Hold, holding
 from sagas.errors import StepFailed, StepRejected
@@ -43,6 +43,7 @@ def compensate(task: LinkTask, saga: str, name: str) -> None:
 
 def _run_link(request: Any, saga: str, name: str, *, undo: bool) -> None:
     hold = holding.hold or Hold(request)
+    request = hold.traced or request  # a handed-off task sees a copy, and Celery would ignore changes to that
     links, request.chain = request.chain, None  # the chain goes on only if the row says that its next link is due
     attempt, hold.claimed = hold.claimed, None
     if not attempt and not handoff.stopping[0]:
@@ -118,7 +119,9 @@ def before_task(task: Any, **kwargs: Any) -> None:
     # So a process keeps its connections for the engine's tasks; a pool's threads keep theirs for one message.
     hold = holding.hold
     task.request.is_eager = bool(hold) or threading.current_thread() is threading.main_thread()
-    if not hold:
+    if hold:
+        hold.traced = task.request
+    else:
         db.freshen()
         holding.hold = Hold(task.request) if isinstance(task, LinkTask) else None
 
@@ -135,6 +138,16 @@ def after_task(task: Any, **kwargs: Any) -> None:
 @signals.worker_init.connect
 def begin_handing_off(**kwargs: Any) -> None:
     handoff.stopping[0] = 0
+
+
+@signals.worker_init.connect
+def reconnect_worker_promptly(sender: Any, **kwargs: Any) -> None:
+    sender.app.steps["consumer"].add(reconnect.Reconnect)
+
+
+@signals.beat_init.connect
+def reconnect_beat_promptly(sender: Any, **kwargs: Any) -> None:
+    reconnect.promptly(sender.scheduler.connection)
 
 
 @signals.worker_shutting_down.connect

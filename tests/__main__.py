@@ -65,6 +65,10 @@ def main(argv):
     if unknown := set(given.suites) - set(SUITES):
         parser.error(f"no suite named {', '.join(sorted(unknown))}; there are {', '.join(SUITES)}")
     runs = [(suite, database) for database in choose_databases(given.database) for suite in given.suites or SUITES]
+    if ("workers", "sqlite") in runs:  # real workers need PostgreSQL, so this run would be empty
+        runs.remove(("workers", "sqlite"))
+        if not runs:
+            parser.error("the workers suite needs PostgreSQL and Redis")
     with ThreadPoolExecutor(2) as pool:
         counts = list(pool.map(lambda pair: run(*pair, argv[split + 1 :], alone=len(runs) == 1), runs))
     passed, failed = map(sum, zip(*counts, strict=True))

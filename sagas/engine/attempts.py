@@ -89,7 +89,7 @@ class Attempt:
         if self.node.kind is Kind.END:
             argument = instance = SagaInstance.objects.get(id=self.row.id)
             instance.state = self.row.progress.outcome
-        result = runtime.current.call(self, self.function, argument)
+        result = db.leaving_nothing_open(lambda: runtime.current.call(self, self.function, argument))
         self.returned = True
         if self.node.kind is Kind.GATE:
             return "true" if result else "false"
@@ -170,7 +170,8 @@ def run(attempt: Attempt, next_claim: NextClaim = tuple) -> Outcome:
     change = written[0]
     spread(change)
     following = Attempt.of(change.row, claims[0].token) if claims else None
-    return Outcome(change.chains, following, report if isinstance(report, Failed) else None)
+    # A commit that seemed to fail may have gone through with the next claim in it. That attempt has to run.
+    return Outcome(change.chains, following, report if isinstance(report, Failed) and not following else None)
 
 
 def _work(attempt: Attempt) -> Report | None:

@@ -82,13 +82,26 @@ def send_remote(task: str, kwargs: dict[str, Any], queue: str, link: Link, token
         _publish(producer, task, (), kwargs, route, ignore_result=None, kwargsrepr="{...}", **replies)
 
 
-def answers() -> bool:
+def send_event(hostname: str, type: str, **fields: object) -> None:
+    """Send a task event for monitors, or fail quietly."""
+    with _quietly() as available:
+        if available:
+            with _producer() as producer:
+                events = _app().events.Dispatcher(producer.connection, hostname, False, buffer_while_offline=False)
+                events.publish(type, fields, producer)
+
+
+def length(queue: str) -> int | None:
+    """How many messages wait in the queue, or None if the broker does not say."""
     try:
         with _producer() as producer:
-            producer.channel.queue_declare(queue=queue_name(""), durable=True, auto_delete=False)
+            return int(_route(_app(), STEP, queue)["queue"].bind(producer.channel).queue_declare().message_count)
     except Exception:
-        return False
-    return True
+        return None
+
+
+def answers() -> bool:
+    return length("") is not None
 
 
 def _app() -> Any:

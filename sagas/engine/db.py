@@ -17,7 +17,7 @@ logger = logging.getLogger("sagas")
 T = TypeVar("T")
 
 OUTAGE = 30  # seconds that a worker waits for the database before it leaves the saga to the sweep
-ABORTED = 3  # libpq's PQTRANS_INERROR
+OPEN, ABORTED = 2, 3  # libpq's PQTRANS_INTRANS and PQTRANS_INERROR
 MAX_AGE = 60  # seconds that a worker keeps its connections
 
 _opened_at = 0.0
@@ -85,6 +85,35 @@ def check_intact(alias: str) -> None:
             "The step caught a database error and went on, so its transaction cannot commit. "
             "Let the error through, or wrap the query in transaction.atomic()."
         )
+
+
+def leaving_nothing_open(work: Callable[[], T]) -> T:
+    """Run users' code. A transaction that it left open would swallow every later claim and checkpoint."""
+    depths = {each.alias: len(each.atomic_blocks) for each in connections.all(initialized_only=True)}
+    try:
+        result = work()
+    finally:
+        left = [c.alias for c in connections.all(initialized_only=True) if _roll_back_to(c, depths.get(c.alias, 0))]
+    if left:
+        raise transaction.TransactionManagementError(
+            f'The step left a transaction open in database "{left[0]}", so it was rolled back. '
+            "Use `with transaction.atomic():`."
+        )
+    return result
+
+
+def _roll_back_to(connection: BaseDatabaseWrapper, depth: int) -> bool:
+    """Roll back what is open beyond that many atomic blocks, and say whether anything was."""
+    blocks, raw = connection.atomic_blocks[depth:], connection.connection
+    for block in reversed(blocks):
+        block.__exit__(transaction.TransactionManagementError, None, None)
+    if blocks or depth or raw is None:
+        return bool(blocks)
+    begun = raw.info.transaction_status in (OPEN, ABORTED) if is_postgres(connection) else raw.in_transaction
+    if left := connection.settings_dict["AUTOCOMMIT"] and (begun or not connection.autocommit):
+        connection.rollback()
+        connection.set_autocommit(True)
+    return bool(left)
 
 
 def _waiting_out_busy(connection: BaseDatabaseWrapper, run: Callable[[], T], committed: Sequence[bool] = ()) -> T:

@@ -1,5 +1,7 @@
 """Turns whatever an attempt raised into a bounded report."""
 
+import signal
+
 from celery.exceptions import SoftTimeLimitExceeded
 
 from sagas import values
@@ -21,4 +23,6 @@ def failure(token: str, error: BaseException, *, may_reject: bool = True) -> Fai
         return timed_out(token, lingers=False)
     if isinstance(error, SoftTimeLimitExceeded):
         return Failed(token, "Celery's soft time limit passed.", values.details(error), Event.TIMED_OUT, "timed_out")
+    if isinstance(error, SystemExit) and error.code == signal.SIGTERM - 256:  # how billiard ends a pool's process
+        return Failed(token, "Its process was stopped, by Celery's time limit or a SIGTERM.", values.details(error))
     return Failed(token, values.summary(error), values.details(error))

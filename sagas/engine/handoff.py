@@ -7,6 +7,7 @@ import mmap
 import threading
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -39,6 +40,7 @@ class Hold:
     """One message from the broker, and the links that run under it."""
 
     request: Any
+    traced: Any = None  # the running link's request, as Celery's tracer holds it
     began: float = field(default_factory=time.monotonic)
     queue: str = ""
     owed: list[Chain] = field(default_factory=list)  # what a failure made due, for the errback to send
@@ -89,15 +91,16 @@ class Hold:
         if not first.get("sagas_events"):
             trace_task(app.tasks[name], task_id, args, {}, request, app=app)
             return
-        with app.events.default_dispatcher(first.hostname) as events:
-            family = {"root_id": first.root_id, "parent_id": parent}
-            events.send("task-received", uuid=task_id, name=request["shadow"], args=repr(args), kwargs="{}", **family)
-            events.send("task-started", uuid=task_id)
-            _, failure, seconds, result = trace_task(app.tasks[name], task_id, args, {}, request, app=app)
-            if failure:
-                events.send("task-failed", uuid=task_id, exception=repr(failure.retval))
-            else:
-                events.send("task-succeeded", uuid=task_id, result=result, runtime=seconds)
+        # Not through Celery's own connection: the link may be claimed already, and must not wait for the broker.
+        event = partial(broker.send_event, first.hostname, uuid=task_id)
+        family = {"root_id": first.root_id, "parent_id": parent}
+        event("task-received", name=request["shadow"], args=repr(args), kwargs="{}", **family)
+        event("task-started")
+        _, failure, seconds, result = trace_task(app.tasks[name], task_id, args, {}, request, app=app)
+        if failure:
+            event("task-failed", exception=repr(failure.retval))
+        else:
+            event("task-succeeded", result=result, runtime=seconds)
 
 
 class Holding(threading.local):

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from uuid import UUID
 
+from celery.exceptions import SoftTimeLimitExceeded
 from django.db import InterfaceError, OperationalError, connections
 from django.db.models import Q, QuerySet
 
@@ -27,6 +28,7 @@ GRACE = 2.0  # seconds for a publish to follow its commit, and for a delivered m
 BATCH = 500
 BUDGET = 2.0  # seconds after which a sweep takes no new batch of one kind; the next sweep goes on
 SET_ASIDE = 30.0
+SHORT_QUEUE = 100  # messages
 
 _swept_at = 0.0
 
@@ -78,7 +80,7 @@ def visit(sagas: QuerySet[SagaInstance], drained: Mapping[str, float]) -> set[st
 def _tick(saga: UUID, tick: Tick) -> Change | None:
     try:
         return apply_once(store.read(saga), tick, sweeping=True)
-    except (OperationalError, InterfaceError):
+    except (OperationalError, InterfaceError, SoftTimeLimitExceeded):  # no fault of this saga's
         raise
     except SagaInstance.DoesNotExist:
         return None
@@ -104,10 +106,18 @@ def _queues() -> Iterator[tuple[str, float]]:
 def _probe(mark: QueueMark) -> None:
     """A long queue is not a lost message. Only a marker that overtakes a message shows that it was lost."""
     now = runtime.current.now()
-    # Markers get lost too, so another follows, but ever more rarely while nobody answers.
-    if mark.unanswered_since is None or abs(now - mark.sent_at) >= min(max((now - mark.unanswered_since) / 10, 2), 60):
+    if _needs_a_marker(mark, now):
         QueueMark.objects.filter(name=mark.name).update(sent_at=now, unanswered_since=mark.unanswered_since or now)
         broker.send_task("sagas.marker", mark.name, now, queue=mark.name)
+
+
+def _needs_a_marker(mark: QueueMark, now: float) -> bool:
+    """Markers get lost too, so another follows: ever more rarely behind a backlog, and soon once that has gone."""
+    if mark.unanswered_since is None:
+        return True
+    if (waited := abs(now - mark.sent_at)) < GRACE:
+        return False
+    return waited >= min((now - mark.unanswered_since) / 10, 60) or (broker.length(mark.name) or 0) < SHORT_QUEUE
 
 
 def marker_arrived(queue: str, sent_at: float) -> None:

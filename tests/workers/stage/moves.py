@@ -1,0 +1,131 @@
+"""A step that follows a script in its saga's input.
+
+`{"charge": ["effect raise", "effect"]}` has the first attempt at `charge` take effect and then raise, and every later
+one take effect. `undo_charge` scripts its compensation. With no script, a call takes effect and returns.
+"""
+
+import asyncio
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+
+from celery import exceptions
+from django.db import DatabaseError, connections, transaction
+
+from sagas import Abandoned, Reject
+from tests.engine.lab.models import Effect
+from tests.workers.stage import world
+from tests.workers.stage.models import Account
+
+
+class Unprintable(Exception):
+    def __str__(self):
+        raise RuntimeError("no text")
+
+
+ERRORS = {
+    "raise": lambda: RuntimeError("boom"),
+    "reject": lambda: Reject("refused"),
+    "raise_megabytes": lambda: ValueError("head\0\ud800" + "\0x" * 2_000_000 + "tail"),
+    "raise_unprintable": Unprintable,
+    "raise_ignore": exceptions.Ignore,
+    "raise_retry": exceptions.Retry,
+    "raise_memory": MemoryError,
+    "raise_cancelled": asyncio.CancelledError,
+    "raise_interrupt": KeyboardInterrupt,
+}
+RESULTS = {"return_object": {"card": object()}, "return_nul": {"card": "\0"}, "return_megabytes": "x" * 2_000_000}
+
+
+class Performance:
+    def __init__(self, ctx, name, alias):
+        self.ctx, self.name, self.alias, self.saga = ctx, name, alias, ctx.saga_id
+        self.connection = connections[alias or "default"]
+
+    def run(self):
+        ctx, scripts = self.ctx, self.ctx.input.get(self.name, "effect")
+        scripts = [scripts] if isinstance(scripts, str) else scripts
+        keys = {"key": ctx.idempotency_key, "action_key": ctx.action_key}
+        world.note(self.saga, "began", self.name, attempt=ctx.attempt, release=os.environ.get("RELEASE"), **keys)
+        try:
+            for move in scripts[min(ctx.attempt, len(scripts)) - 1].split():
+                if move in ERRORS:
+                    raise ERRORS[move]()
+                if move in RESULTS:
+                    return RESULTS[move]
+                getattr(self, move)()
+        finally:
+            world.note(self.saga, "left", self.name)
+        return ctx.attempt
+
+    def effect(self):
+        if self.alias:
+            Effect.record(self.ctx, self.name, time.time(), using=self.alias)
+        else:
+            world.note(self.saga, "effect", self.name)
+
+    def hold(self):
+        world.note(self.saga, "held", self.name)
+        world.wait(world.path(self.saga, self.name).exists, every=0.05)
+
+    def hold_beating(self):
+        world.wait(lambda: self.ctx.heartbeat() or world.path(self.saga, self.name).exists(), every=0.2)
+
+    def hold_until_abandoned(self):
+        self.hold()
+        try:
+            self.ctx.heartbeat()
+        except Abandoned:
+            world.note(self.saga, "abandoned", self.name)
+            raise
+
+    def hold_through_anything(self):
+        while True:
+            with suppress(Exception):
+                return self.hold()
+
+    def lock_row(self):
+        Account.objects.select_for_update().get_or_create(name=self.saga)
+
+    def slow_query(self):
+        self.connection.cursor().execute("SELECT pg_sleep(100)")
+
+    def kill(self):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def freeze_redis(self):
+        os.kill(self.ctx.input["redis"], signal.SIGSTOP)
+
+    def stop_worker(self):
+        os.kill(os.getppid(), signal.SIGTERM)
+        world.wait(lambda: world.notes(os.getppid(), "stopping"), every=0.001)
+
+    def exit(self):
+        sys.exit(3)
+
+    def exit_at_once(self):
+        os._exit(0)
+
+    def swallow_database_error(self):
+        with suppress(DatabaseError), self.connection.cursor() as cursor:
+            cursor.execute("SELECT 1 / 0")
+
+    def close_connection(self):
+        self.connection.close()
+
+    def raise_after_commit(self):
+        transaction.on_commit(lambda: 1 / 0, self.alias)
+
+    def die_after_commit(self):
+        transaction.on_commit(self.kill, self.alias)
+
+    def leave_atomic_open(self):
+        transaction.atomic(self.connection.alias).__enter__()
+
+    def leave_autocommit_off(self):
+        self.connection.set_autocommit(False)
+
+    def leave_begin_open(self):
+        self.connection.cursor().execute("BEGIN")

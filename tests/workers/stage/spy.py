@@ -1,0 +1,47 @@
+"""Notes what Celery's own signals say about each saga's tasks, as any monitoring tool would see it."""
+
+import os
+
+from celery import current_task, signals
+
+from tests.workers.stage import world
+
+LINKS = ("sagas.step", "sagas.compensate")
+
+
+def label(task, args):
+    return args[1] if task == "sagas.step" else f"undo_{args[1]}"
+
+
+@signals.before_task_publish.connect
+def publishing(sender, headers, body, **kwargs):
+    if sender in LINKS:
+        args, _, canvas = body
+        chain = [label(link["task"], link["args"]) for link in reversed(canvas["chain"] or ())]
+        errbacks = [errback["task"] for errback in canvas["errbacks"]]
+        by = current_task.name if current_task else ""
+        world.note(args[0], "sent", label(sender, args), id=headers["id"], chain=chain, errbacks=errbacks, by=by)
+
+
+@signals.task_prerun.connect
+def starting(task, task_id, args, **kwargs):
+    if task.name in LINKS:
+        family = {"id": task_id, "parent": task.request.parent_id, "shadow": task.request.shadow}
+        world.note(args[0], "task", label(task.name, args), **family)
+
+
+@signals.task_postrun.connect
+def finished(task, args, state, **kwargs):
+    if task.name in LINKS:
+        world.note(args[0], state or "", label(task.name, args))
+
+
+@signals.worker_ready.connect
+@signals.beat_init.connect
+def ready(**kwargs):
+    world.note(os.getpid(), "ready")
+
+
+@signals.worker_shutting_down.connect
+def stopping(**kwargs):
+    world.note(os.getpid(), "stopping")

@@ -1,0 +1,164 @@
+"""The broker, the database or a whole worker goes away. No test here starts a worker again unless it killed one."""
+
+import os
+import re
+import signal
+
+import psycopg
+import pytest
+from django.db import connection, connections
+
+from sagas.engine import db
+from tests.workers.cluster import FOUR
+from tests.workers.runs import DONE, REFUNDED, start
+from tests.workers.stage import world
+
+
+class Traffic:
+    """Sagas at every stage, for an outage to strike."""
+
+    def __init__(self):
+        self.waiting = start("waiting")
+        self.plain = start("plain", charge="hold effect")
+        self.atomic = start("atomic", charge="effect hold")
+        self.other = start("other", charge="effect hold")
+        self.undoing = start("plain", ship="reject", undo_charge="hold effect")
+        self.retrying = start("slowly retrying", charge=["raise", "effect"])
+        self.held = {self.plain: "charge", self.atomic: "charge", self.other: "charge", self.undoing: "undo_charge"}
+        for run, step in self.held.items():
+            run.has("held", step)
+        self.retrying.records("failed", "charge")
+        self.waiting.records("succeeded", "charge")
+
+    def release(self):
+        for run, step in self.held.items():
+            run.release(step).has("left", step)
+
+    def ends_rightly(self, *others):
+        self.undoing.ends("COMPENSATED", REFUNDED)
+        for run in (self.waiting, self.plain, self.atomic, self.other, self.retrying, *others):
+            run.ends("COMPLETED", DONE)
+
+
+def test_sagas_go_on_when_redis_is_flushed(cluster):
+    traffic = Traffic()
+    cluster.worker.signal_all(signal.SIGSTOP)
+    queued = [start("plain") for _ in range(5)]
+    traffic.waiting.instance.signal("go")
+    cluster.client.flushall()
+    cluster.worker.signal_all(signal.SIGCONT)
+    traffic.release()
+    traffic.ends_rightly(*queued)
+
+
+@pytest.mark.on(*FOUR, "threads")
+def test_sagas_start_while_redis_is_down_and_go_on_when_it_returns_empty(cluster):
+    traffic = Traffic()
+    cluster.redis.stop(signal.SIGKILL)
+    traffic.release()  # each succeeds, and cannot publish its next link
+    traffic.waiting.instance.signal("go")
+    meanwhile = [start("plain") for _ in range(5)]
+    traffic.plain.records("succeeded", "charge")
+    cluster.redis.start()
+    traffic.ends_rightly(*meanwhile)
+
+
+def test_a_worker_that_holds_unacknowledged_messages_survives_losing_redis(cluster):
+    runs = [start("plain", charge="hold effect") for _ in range(25)]
+    world.wait(lambda: sum(bool(run.notes("held")) for run in runs) == 10)  # every process, so the rest are prefetched
+    cluster.redis.restart(signal.SIGKILL)
+    for run in runs:
+        run.release("charge")
+    world.wait(lambda: not cluster.worker.alive or all(run.notes("left", "ship") for run in runs), cluster.logs)
+    assert cluster.worker.alive
+    for run in runs:
+        run.ends("COMPLETED", DONE)
+
+
+def test_sagas_start_while_redis_is_frozen_and_go_on_when_it_thaws(cluster):
+    traffic = Traffic()
+    os.kill(cluster.redis.pid, signal.SIGSTOP)
+    try:
+        traffic.release()
+        traffic.waiting.instance.signal("go")
+        meanwhile = [start("plain") for _ in range(5)]  # a start that waited for the broker would never return
+        traffic.plain.records("succeeded", "charge")
+    finally:
+        os.kill(cluster.redis.pid, signal.SIGCONT)
+    traffic.ends_rightly(*meanwhile)
+
+
+@pytest.mark.on("stock", "recommended")
+def test_a_step_that_was_handed_off_does_not_wait_for_the_broker_to_take_its_events(cluster):
+    """It is already claimed, so its timeout is running."""
+    cluster.worker.kill_all()
+    cluster.spawn_worker("--task-events").ready()
+
+    def handed_off_while_frozen():
+        run = start("plain", reserve="effect freeze_redis", redis=cluster.redis.pid)
+        try:
+            first = run.records("succeeded", "reserve").instance.steps[1]
+            if claimed := first.state == "running":
+                run.has("effect", "charge")
+        finally:
+            os.kill(cluster.redis.pid, signal.SIGCONT)
+        run.ends("COMPLETED", DONE)
+        return claimed
+
+    world.wait(handed_off_while_frozen)
+
+
+@pytest.mark.on("stock")
+def test_a_long_outage_does_not_lengthen_the_wait_between_reconnections(cluster):
+    def pauses(process):
+        return [float(each) for each in re.findall(r"Trying again in ([\d.]+) second", process.log.read_text())]
+
+    cluster.beat.kill_all()
+    before = len(pauses(cluster.worker))
+    cluster.redis.stop(signal.SIGKILL)
+    run, cluster.beat = start("plain"), cluster.spawn_beat()
+    world.wait(lambda: len(pauses(cluster.worker)) >= before + 3 and len(pauses(cluster.beat)) >= 3, cluster.logs)
+    assert max(pauses(cluster.worker) + pauses(cluster.beat)) <= 2
+    cluster.redis.start()
+    run.ends("COMPLETED", DONE)
+
+
+@pytest.mark.on(*FOUR, "pgbouncer", "threads")
+def test_workers_carry_on_when_postgresql_crashes_during_steps_and_a_sweep(cluster):
+    traffic, napping = Traffic(), start("napping")
+    blocker = psycopg.connect(cluster.postgres.create_database("lab"))
+    blocker.execute("LOCK saga_queue")  # every sweep reads it
+    blocked = "SELECT 1 FROM pg_locks WHERE relation = 'saga_queue'::regclass AND NOT granted"
+    world.wait(lambda: db.fetch(connection, blocked))
+    connections.close_all()
+    cluster.postgres.stop(signal.SIGQUIT)
+    blocker.close()
+    traffic.release()
+    cluster.postgres.start()
+    db.persistently(lambda: [each.cursor().execute("SELECT 1") for each in connections.all()])
+    traffic.waiting.instance.signal("go")
+    traffic.ends_rightly(napping)
+
+    # Each idle process held a dead connection. None may cost an attempt.
+    for run in [start("plain") for _ in range(20)]:
+        assert {entry.event for entry in run.ends("COMPLETED", DONE).history} == {"succeeded"}
+
+
+@pytest.mark.on("recommended", "recommended-chained")
+def test_the_workers_parent_needs_no_database_to_report_a_killed_child(cluster):
+    for _ in range(2):  # a connection opened by the first would be dead for the second
+        assert "SIGKILL" in start("plain", charge="effect kill").ends("COMPENSATED", REFUNDED).last_error
+        connections.close_all()
+        cluster.postgres.restart()
+    assert cluster.worker.alive
+
+
+def test_sagas_go_on_when_a_whole_worker_is_killed_and_no_errback_runs(cluster):
+    undoing = start("hasty retrying", ship="reject", undo_charge=["hold effect", "effect"])
+    charged = start("hasty plain", charge="effect hold")
+    undoing.has("held", "undo_charge")
+    charged.has("held", "charge")
+    cluster.worker.kill_all()
+    cluster.run_as_usual()
+    undoing.ends("COMPENSATED", REFUNDED)
+    charged.ends("COMPENSATED", REFUNDED)

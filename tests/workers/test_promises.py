@@ -1,0 +1,230 @@
+"""What a step is promised, with nothing wrong but the step."""
+
+import threading
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from django.db import connections, transaction
+
+from sagas import KeyConflict, NotAllowed
+from sagas.models import SagaInstance
+from tests.workers.cluster import FOUR
+from tests.workers.runs import DONE, REFUNDED, RELEASED, Run, start
+from tests.workers.stage.sagas import DEADLINES, SHORT
+
+pytestmark = [pytest.mark.together, pytest.mark.on(*FOUR, "pgbouncer", "threads")]
+
+
+def test_a_deadline_compensates_a_step_whose_outcome_is_unknown():
+    run = start("deadline", charge="effect raise")
+    assert run.ends("COMPENSATED", REFUNDED).reason == "timed_out"
+
+
+def test_heartbeats_keep_a_slow_step_alive():
+    run = start("beating", charge="hold_beating effect").has("began", "charge")
+    time.sleep(2 * SHORT + 2)  # past its timeout, and the sweep after that
+    run.release("charge").ends("COMPLETED", DONE)
+
+
+def test_a_charge_that_raises_is_refunded():
+    run = start("plain", charge="effect raise")
+    assert run.ends("COMPENSATED", REFUNDED).last_error == "charge: RuntimeError: boom"
+    assert run.notes("began", "undo_charge")[0].action_key == run.notes("began", "charge")[0].key
+
+
+@pytest.mark.parametrize("mode", ["atomic", "other"])
+def test_an_atomic_step_past_its_timeout_never_lands(mode):
+    run = start(f"hasty {mode}", charge="hold effect")
+    assert run.ends("COMPENSATED", RELEASED).reason == "timed_out"
+    run.release("charge").has("FAILURE", "charge")
+    assert run.effects == RELEASED
+
+
+def test_a_plain_step_that_lands_after_the_end_is_compensated_again():
+    run = start("hasty plain", charge="hold effect")
+    run.ends("COMPENSATED", ["reserve", "undo_charge", "undo_reserve"])
+    again = Run(run.wait(run.release("charge").instance.children.first).id)
+    again.ends("COMPENSATED", ["undo_charge"])
+    (charge, first), (second,) = run.notes("began")[1:3], again.notes("began")
+    assert second.at > run.notes("effect", "charge")[0].at
+    assert second.action_key == first.action_key == charge.key
+    assert second.key != first.key
+
+
+def test_a_plain_step_that_lands_during_its_compensation_is_compensated_again():
+    run = start("hasty plain", charge="hold effect", undo_charge="effect hold").has("held", "undo_charge")
+    run.release("charge").records("late", "charge").release("undo_charge")
+    run.ends("COMPENSATED", ["reserve", "undo_charge", "charge", "undo_charge", "undo_reserve"])
+
+
+def test_a_late_attempt_after_a_successful_retry_refunds_nothing():
+    run = start("hasty retrying", charge=["hold effect", "effect"])
+    run.ends("COMPLETED")
+    run.release("charge").records("late", "charge").ends("COMPLETED")
+    assert "undo_charge" not in run.names("began")
+    assert not run.instance.children.exists()
+    assert len({each.key for each in run.notes("began", "charge")}) == 1
+
+
+def test_a_hung_atomic_step_cannot_keep_its_row_locks_from_a_compensation():
+    run = start(
+        "hasty atomic", reserve="lock_row effect", charge="lock_row effect hold", undo_reserve="lock_row effect"
+    )
+    run.ends("COMPENSATED", RELEASED)
+    assert not run.notes("left", "charge")
+    run.release("charge").has("FAILURE", "charge").ends("COMPENSATED", RELEASED)
+
+
+def test_a_heartbeat_tells_an_attempt_that_it_was_given_up():
+    run = start("hasty plain", charge="hold_until_abandoned effect")
+    run.ends("COMPENSATED")
+    run.release("charge").has("abandoned", "charge").has("left", "charge")
+    assert "charge" not in run.effects
+
+
+def test_on_end_that_raises_compensates_nothing_and_alone_is_resumed():
+    run = start("ending")
+    stuck = run.ends("FAILED", DONE)
+    run.release("on_end")
+    stuck.resume()
+    run.ends("COMPLETED", [*DONE, "on_end"])
+
+
+def test_a_saga_that_races_its_deadline_completes_or_is_undone_never_both(cluster):
+    runs = [start(f"within {seconds}") for seconds in DEADLINES * 2]
+    states = [run.ends().state for run in runs]
+    cluster.let_sweeps_pass()
+    assert set(states) == {"COMPLETED", "COMPENSATED"}
+    for run, state in zip(runs, states, strict=True):
+        done = [name for name in run.effects if name in DONE]
+        run.ends(state, DONE if state == "COMPLETED" else [*done, *(f"undo_{name}" for name in reversed(done))])
+
+
+def test_a_rejected_first_step_ends_the_saga_and_the_sweep_leaves_it_alone(cluster):
+    run = start("plain", reserve="effect reject")
+    ended = run.ends("COMPENSATED", [])
+    cluster.let_sweeps_pass()
+    assert (ended.reason, run.instance.version, run.names("began")) == ("refused", ended.version, ["reserve"])
+
+
+def test_a_compensation_has_a_budget_of_its_own():
+    run = start("retrying", charge="raise", undo_charge=["raise", "raise", "effect"])
+    run.ends("COMPENSATED", ["reserve", "undo_charge", "undo_reserve"])
+    assert run.names("began") == ["reserve", *["charge"] * 3, *["undo_charge"] * 3, "undo_reserve"]
+
+
+def test_a_compensation_that_keeps_failing_backs_off_and_waits_for_an_operator():
+    run = start("retrying", ship="reject", undo_charge=["raise", "raise", "raise", "effect"])
+    stuck = run.ends("FAILED", ["reserve", "charge"])
+    first, second, third = run.notes("began", "undo_charge")
+    assert second.at - first.at >= 0.5
+    assert third.at - second.at >= 1
+    stuck.resume()
+    run.ends("COMPENSATED", REFUNDED)
+    assert len({each.key for each in run.notes("began", "undo_charge")}) == 1
+
+
+def test_a_cancel_during_compensation_changes_nothing():
+    run = start("plain", ship="reject", undo_charge="hold effect").has("held", "undo_charge")
+    assert run.instance.cancel()
+    assert run.release("undo_charge").ends("COMPENSATED", REFUNDED).reason == "refused"
+
+
+def test_a_cancel_lets_the_running_attempt_finish_then_undoes_it():
+    run = start("plain", charge="hold effect").has("held", "charge")
+    assert run.instance.cancel()
+    run.release("charge").ends("COMPENSATED", REFUNDED)
+
+
+@pytest.mark.parametrize(
+    ("happened", "state", "effects"), [(True, "COMPLETED", ["ship"]), (False, "COMPENSATED", ["undo_reserve"])]
+)
+def test_an_unknown_pivot_is_never_guessed(happened, state, effects):
+    run = start("pivot", charge="raise")
+    stuck = run.ends("FAILED", ["reserve"])
+    assert not stuck.cancel()
+    with pytest.raises(NotAllowed):
+        stuck.resume()
+    stuck.resolve("charge", happened)
+    run.ends(state, ["reserve", *effects])
+
+
+def test_a_late_result_takes_an_unknown_pivot_forward():
+    run = start("hasty pivot", charge="hold effect")
+    run.ends("FAILED", ["reserve"])
+    run.release("charge").records("succeeded", "charge").ends("COMPLETED", DONE)
+
+
+def test_a_repeated_message_repeats_no_effect_and_no_later_link(cluster):
+    def repeat(*steps):
+        for step in steps:
+            link = cluster.app.signature("sagas.step", [str(run.id), "ship"], immutable=True)
+            cluster.app.send_task("sagas.step", [str(run.id), step], chain=[link], link_error=errback)
+
+    errback = cluster.app.signature("sagas.failed")
+    run = start("plain", charge="hold effect")
+    repeat("reserve", "reserve")
+    run.has("held", "charge")
+    repeat("charge")
+    run.has("IGNORED", "reserve", 2).has("IGNORED", "charge").release("charge").ends("COMPLETED")
+    repeat("reserve", "charge")
+    run.has("IGNORED", "reserve", 3).has("IGNORED", "charge", 2).has("SUCCESS", "ship").ends("COMPLETED", DONE)
+    assert run.names("began") == DONE
+    assert sorted(run.names("SUCCESS")) == sorted(DONE)
+
+
+def test_a_start_that_rolls_back_sends_and_runs_nothing(cluster):
+    with transaction.atomic():
+        run = start("plain")
+        transaction.set_rollback(True)
+    cluster.let_sweeps_pass()
+    assert run.notes("sent") == run.effects == []
+    assert not SagaInstance.objects.filter(id=run.id).exists()
+
+
+def test_a_saga_whose_starter_dies_after_the_commit_still_runs():
+    with pytest.raises(ZeroDivisionError), transaction.atomic():
+        transaction.on_commit(lambda: 1 / 0)  # no later hook runs
+        run = start("plain")
+    run.ends("COMPLETED", DONE)
+    assert run.notes("sent")[0].by == "sagas.sweep"
+
+
+def test_an_unreadable_saga_is_set_aside_and_the_sweep_handles_the_rest():
+    broken, sound = start("approval"), start("approval")
+    broken.records("succeeded", "reserve")
+    SagaInstance.objects.filter(id=broken.id).update(progress="{", due_at=1)
+    assert sound.ends("COMPENSATED", RELEASED).reason == "timed_out"
+    assert broken.ends("FAILED").last_error.startswith("Unreadable")
+
+
+def test_starts_that_race_on_one_key_make_one_saga():
+    def race(input):
+        try:
+            with transaction.atomic():
+                line.wait()
+                return start("plain", key=key, who=input).id
+        except KeyConflict:
+            return None
+        finally:
+            connections.close_all()
+
+    for _ in range(3):
+        key, line = uuid.uuid4(), threading.Barrier(6)
+        with ThreadPoolExecutor(6) as pool:
+            ids = list(pool.map(race, "ababab"))
+        (winner,) = set(ids) - {None}
+        assert ids in ([winner, None] * 3, [None, winner] * 3)
+        Run(winner).ends("COMPLETED", DONE)
+
+
+def test_a_failed_child_undoes_its_siblings_and_its_parent():
+    run = start("family", kids=[{}, {"ship": "hold reject"}])
+    run.wait(lambda: run.instance.children.count() == 2)
+    sound, failing = (Run(kid.id) for kid in run.instance.children.order_by("position"))
+    sound.ends("COMPLETED", DONE)
+    failing.release("ship").ends("COMPENSATED", REFUNDED)
+    run.ends("COMPENSATED", RELEASED)
+    sound.ends("COMPENSATED", [*DONE, "undo_ship", "undo_charge", "undo_reserve"])
