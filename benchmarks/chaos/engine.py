@@ -17,14 +17,14 @@ from sagas.models import HistoryEntry, Lock, SagaInstance
 
 # Each kind of job: its share, the effects up to its pivot, and the pivot's.
 KINDS = {
-    "order": (55, ["reserve", "charge", "book"], "confirm"),
-    "payout": (15, ["book", "dispatch"], "wire"),
-    "flow": (10, ["reserve"], "charge"),
-    "transfer": (8, ["debit"], "credit"),
-    "trip": (7, ["book", "flight", "hotel", "seat1", "ticket1", "seat2", "ticket2", "invoice"], "confirm"),
-    "rush": (5, ["reserve", "charge"], "confirm"),
+    "order": (74, ["reserve", "charge", "book"], "confirm"),
+    "payout": (10, ["book", "dispatch"], "wire"),
+    "flow": (5, ["reserve"], "charge"),
+    "transfer": (4, ["debit"], "credit"),
+    "trip": (4, ["book", "flight", "hotel", "seat1", "ticket1", "seat2", "ticket2", "invoice"], "confirm"),
+    "rush": (3, ["reserve", "charge"], "confirm"),
 }
-ACCOUNTS = [f"account-{number}" for number in range(40)]
+ACCOUNTS = [f"account-{number}" for number in range(20)]
 
 
 class Engine(Subject):

@@ -6,7 +6,9 @@ import shutil
 import signal
 import sys
 import tempfile
+import traceback
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -18,16 +20,15 @@ from sagaproject.servers import NotInstalled, require_programs
 
 # Each subject's class, and its share of the sagas.
 SUBJECTS = {
-    "engine": ("engine.Engine", 8),
-    "orchestrated": ("shop.Shop", 1),
-    "choreographed": ("shop.Shop", 1),
-    "textbook": ("textbook.Textbook", 1),
+    "engine": ("engine.Engine", 88),
+    "orchestrated": ("shop.Shop", 6),
+    "choreographed": ("shop.Shop", 6),
+    "textbook": ("textbook.Textbook", 6),
 }
 CONTROL = "textbook"  # run beside the others, and expected to go wrong
 
 
 def run_trial(name: str, seed: int, jobs: int, faults: int, hand_off: str, folder: Path) -> Result:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     shop = SUBJECTS[name][0] == "shop.Shop"
     with Stack(folder) as stack:
         stack.serve()
@@ -43,6 +44,15 @@ def run_trial(name: str, seed: int, jobs: int, faults: int, hand_off: str, folde
         return Trial(stack, subject, broker).run(jobs, Faults(stack, broker, f"{seed} {name} faults").draw(faults))
 
 
+def apart(trial: Callable[..., Result], *arguments: object) -> Result:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return trial(*arguments)
+    except Exception as error:  # the parent has no Django, so it could not unpickle every error
+        traceback.print_exc()
+        raise RuntimeError(f"A trial broke down: {error!r}") from None
+
+
 def run_seed(seed: int, given: argparse.Namespace, folder: Path) -> dict[str, Result]:
     """The subjects run side by side, each on its own servers, because each spends much of its time waiting."""
     names = list(dict.fromkeys(given.subjects))
@@ -53,7 +63,9 @@ def run_seed(seed: int, given: argparse.Namespace, folder: Path) -> dict[str, Re
         trials = {}
         for name in names:
             jobs = -(-given.sagas * SUBJECTS[name][1] // shares)
-            trials[name] = pool.submit(run_trial, name, seed, jobs, faults, given.hand_off, folder / f"{seed}-{name}")
+            trials[name] = pool.submit(
+                apart, run_trial, name, seed, jobs, faults, given.hand_off, folder / f"{seed}-{name}"
+            )
         try:
             return {f"{name}, seed {seed}": trial.result() for name, trial in trials.items()}
         except SystemExit:  # unlike Ctrl-C, SIGTERM reaches only this process
@@ -66,7 +78,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.chaos", description=__doc__)
     parser.add_argument("--seed", type=int, nargs="+", default=[1, 2, 3], help="one run for each (default: 1 2 3)")
     parser.add_argument("--sagas", type=int, default=10_000, help="for each seed, besides the textbook's")
-    parser.add_argument("--faults", type=int, default=240, help="for each seed, shared evenly among the subjects")
+    parser.add_argument("--faults", type=int, default=210, help="for each seed, shared evenly among the subjects")
     parser.add_argument("--subjects", nargs="+", choices=SUBJECTS, default=list(SUBJECTS))
     parser.add_argument("--hand-off", choices=["on", "off"], default="on")
     parser.add_argument("--keep", action="store_true", help="keep the logs and databases of a run that passes too")

@@ -49,6 +49,7 @@ class Subject(ABC):
         self.cases: list[Case] = []
         self.requests = sched.scheduler()  # cancels and signals that are yet to be sent
         self.helped: set[object] = set()  # the sagas that an operator had to see to
+        self.needless: set[str] = set()  # those that had attempts left, so should have needed nobody
 
     def prepare(self, jobs: int) -> None:
         for alias in db.connections:
@@ -92,8 +93,9 @@ class Subject(ABC):
         return events + int(SagaInstance.objects.open().count())
 
     def leftovers(self) -> list[str]:
-        """Right effects are not enough: no saga may be left open either."""
-        return [f"{saga} is still {saga.state}: {saga.progress}" for saga in SagaInstance.objects.open()]
+        """Right effects are not enough: no saga may be left open, or have called for a person too soon."""
+        left = [f"{saga} is still {saga.state}: {saga.progress}" for saga in SagaInstance.objects.open()]
+        return [*left, *self.needless]
 
     def operate(self) -> None:
         """See to FAILED sagas as a person would: resume what is safe to repeat, and look up the rest."""
@@ -104,6 +106,8 @@ class Subject(ABC):
                     continue
                 self.helped.add(saga.id)
                 name = plan.nodes[at].name
+                if call.failures < call.budget and not call.rejected:
+                    self.needless.add(f"{saga} was FAILED though {name} had attempts left: {saga.last_error}")
                 with suppress(NotAllowed):  # a late result got there first
                     if call.unknown and not call.undo and (call.budget == 1 or call.rejected):
                         saga.resolve(name, self.happened(saga, name, _key(saga.id, name, False, call.epoch)))

@@ -3,10 +3,10 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import django
 from django.utils.module_loading import import_string
@@ -33,7 +33,6 @@ class Result:
     helped: int
     exits: list[str]
     seconds: float
-    recovery: float  # seconds from the end of the last fault until nothing was unfinished
 
     @property
     def clean(self) -> bool:
@@ -52,18 +51,16 @@ class Trial:
     def __init__(self, stack: Stack, subject: "Subject", broker: Broker) -> None:
         self.stack, self.subject, self.broker = stack, subject, broker
         self.over = threading.Event()
-        self.background: list[Future[None]] = []
+        self.background: list[Future[Any]] = []
 
     def run(self, jobs: int, faults: Sequence[Fault]) -> Result:
         began = time.monotonic()
         with ThreadPoolExecutor(len(self.stack.busy) + 1) as self.pool:
             try:
                 self.background.append(self.pool.submit(self._attend))
-                self._load(jobs, faults)
-                self._wait(lambda: all(each.done() for each in self.background[1:]))
-                healed = time.monotonic()
+                self.load(jobs, faults)
+                self.wait(lambda: all(each.done() for each in self.background[1:]))
                 self._drain()
-                recovery = time.monotonic() - healed
             finally:
                 self.over.set()
         for process in self.stack.processes.values():  # warmly, so that an effect still on its way is judged too
@@ -74,33 +71,40 @@ class Trial:
         struck, subject = Counter(fault.name for fault in faults), self.subject
         counts = subject.persist(subject.interruptions), len(subject.helped)
         seconds = time.monotonic() - began
-        return Result(verdicts, problems, mismatches, struck, *counts, self.stack.exits, seconds, recovery)
+        return Result(verdicts, problems, mismatches, struck, *counts, self.stack.exits, seconds)
 
-    def _load(self, jobs: int, faults: Sequence[Fault]) -> None:
+    def load(self, jobs: int, faults: Sequence[Fault]) -> None:
         """Strike each fault just after a batch of jobs has started, while earlier faults may still last."""
-        self._start(1 if faults else jobs)
+        self.start(1 if faults else jobs)
         for count, fault in enumerate(faults, 1):
             time.sleep(GAP)
             busy = self.stack.busy[fault.target]
-            self._wait(lambda: not busy.locked() and fault.ready())  # noqa: B023
-            self._start(jobs * count // len(faults))
-            busy.acquire()
-            next(rest := fault.strike())
-            self.background.append(self.pool.submit(self._mend, rest, busy))
+            self.wait(lambda: not busy.locked() and fault.ready())  # noqa: B023
+            self.start(jobs * count // len(faults))
+            self.strike(fault)
 
-    def _start(self, up_to: int) -> None:
+    def start(self, up_to: int) -> None:
         for number in range(len(self.subject.cases), up_to):
             if number % 10 == 0:
-                self._wait(lambda: self.broker.backlog() < BACKLOG)
+                self.wait(lambda: self.broker.backlog() < BACKLOG)
             self.subject.start(number)
         self.broker.remember()
 
-    @staticmethod
-    def _mend(rest: Iterator[None], busy: threading.Lock) -> None:
-        try:
-            next(rest, None)
-        finally:
-            busy.release()
+    def strike(self, fault: Fault) -> Future[float]:
+        """Strike now, and mend in the background. The future gives the time at which that was done."""
+
+        def mend() -> float:
+            try:
+                next(rest, None)
+            finally:
+                busy.release()
+            return time.monotonic()
+
+        busy, rest = self.stack.busy[fault.target], fault.strike()
+        busy.acquire()
+        next(rest)
+        self.background.append(mended := self.pool.submit(mend))
+        return mended
 
     def _attend(self) -> None:
         """The customers who cancel and approve, the operator, and the process supervisor."""
@@ -112,7 +116,7 @@ class Trial:
                 self.stack.supervise()
                 self.subject.persist(self.subject.operate)
 
-    def _wait(self, condition: Callable[[], object]) -> None:
+    def wait(self, condition: Callable[[], object], every: float = 0.05) -> None:
         until = time.monotonic() + PATIENCE
         while True:
             for each in self.background:
@@ -122,14 +126,14 @@ class Trial:
                 return
             if time.monotonic() > until:
                 raise TimeoutError(f"The stack has stopped working. Its logs are in {self.stack.folder}.")
-            time.sleep(0.05)
+            time.sleep(every)
 
     def _drain(self) -> None:
         """Wait until all is well, or until nothing has moved for so long that it never will."""
         subject, fewest, moved = self.subject, None, time.monotonic()
-        self._wait(subject.requests.empty)
+        self.wait(subject.requests.empty)
         while time.monotonic() - moved < subject.patience:
-            self._wait(lambda: self.broker.backlog() < 5)
+            self.wait(lambda: self.broker.backlog() < 5)
             left = subject.persist(subject.unfinished)
             if not left and not self._judge(whole=False)[1]:
                 return
