@@ -9,7 +9,7 @@ from sagas.errors import DefinitionError
 from sagas.steps import Child, Parallel, Part, Remote, Sleep, Step, WaitFor
 
 MAX_NODES = 10_000
-TAKE_LOCKS = Code(Node(LOCK, Kind.LOCK, action=Policy(retry=PATIENT)))
+TAKE_LOCKS = Code(Node(LOCK, Kind.LOCK, action=Policy(retry=PATIENT, timeout=10)))
 
 
 def flatten(saga: str, parts: Sequence[Part[Any]], first: int = 0) -> list[Code]:
