@@ -31,7 +31,7 @@ saga = Saga(
 
 
 def workers():
-    worker = [*CELERY, "worker", "-I", __name__, "--without-mingle"]
+    worker = [*CELERY, "worker", "-I", f"benchmarks.compare.{settings.TRIAL.contender.module}", "--without-mingle"]
     beat = [*CELERY, "beat", "-s", f"{tempfile.mkdtemp(dir='.')}/schedule"]
     if WORKLOAD.wait:
         return [beat] + [[*worker, "-P", "threads", "-c", "64", "-n", f"worker{n}"] for n in range(2)]
