@@ -40,7 +40,7 @@ class Shipment(models.Model):
     carrier = models.CharField(max_length=16, blank=True)
     reference = models.CharField(max_length=255, blank=True, help_text="The carrier's id for it.")
     tracking_number = models.CharField(max_length=255, blank=True)
-    label_url = models.URLField(max_length=1000, blank=True)
+    label_url = models.CharField(max_length=1000, blank=True)
     problem = models.CharField(max_length=255, blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
     undone_at = models.DateTimeField(null=True, blank=True, help_text="Once set, no purchase can begin.")

@@ -44,7 +44,7 @@ class Migration(migrations.Migration):
                 ("carrier", models.CharField(blank=True, max_length=16)),
                 ("reference", models.CharField(blank=True, help_text="The carrier's id for it.", max_length=255)),
                 ("tracking_number", models.CharField(blank=True, max_length=255)),
-                ("label_url", models.URLField(blank=True, max_length=1000)),
+                ("label_url", models.CharField(blank=True, max_length=1000)),
                 ("problem", models.CharField(blank=True, max_length=255)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
                 (

@@ -11,6 +11,7 @@ from sagas.models import SagaInstance
 from tests.shop.live import LiveShop, eventually, order_body
 from tests.shop.providers.helpers import WAREHOUSE, databases, reference
 from tests.shop.providers.standins.easypost import EasyPost
+from tests.shop.providers.standins.server import QUICK_FAULTS
 from tests.shop.providers.standins.stripe import Stripe
 
 
@@ -65,19 +66,17 @@ def test_a_total_below_the_minimum_is_refused_at_once(api, stripe):
 @pytest.mark.servers
 @pytest.mark.parametrize(("style", "webhooks"), [("orchestrated", False), ("choreographed", True)])
 def test_money_and_labels_are_exact_when_one_call_in_six_fails(tmp_path, style, webhooks):
-    faults = {"failure_rate": 1 / 6, "lateness": 0.2}
+    faults = {"failure_rate": 1 / 6, "lateness": 0.2, "kinds": QUICK_FAULTS}
     with Stripe(processing_every=3, **faults) as stripe, EasyPost(**faults) as easypost:
         shop = LiveShop(
             tmp_path,
             "--servers",
             CHECKOUT=style,
             PAYMENT_PROVIDER="stripe",
-            PAYMENT_STEP_TIMEOUT="4",
             STRIPE_API_BASE=stripe.url,
             STRIPE_API_KEY=stripe.key,
             STRIPE_WEBHOOK_SECRET=stripe.webhook_secret,
             CARRIER="easypost",
-            SHIPPING_STEP_TIMEOUT="4",
             EASYPOST_API_BASE=f"{easypost.url}/v2",
             EASYPOST_API_KEY=easypost.key,
             SHIP_FROM=json.dumps(WAREHOUSE),

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-# "before" and "after" are about the request's effect. A late reply comes once the client has given up, and so does
-# the effect of a late request.
+# "before" and "after" are about the request's effect. A late reply outlasts the client's timeout. A late request
+# loses its connection, and has its effect afterwards.
 FAULTS = ("error_before", "error_after", "drop_before", "drop_after", "throttle", "late_reply", "late_request")
 QUICK_FAULTS = tuple(fault for fault in FAULTS if fault != "late_reply")
 
@@ -37,14 +37,14 @@ class StandIn:
     """Routes requests to a subclass's methods, one at a time. Use it as a context manager.
 
     `fail` plants faults on a route, and `failure_rate` draws them at random. A late request takes effect `lateness`
-    seconds after its client hung up, or when the test calls `release` if that is None.
+    seconds after its connection closed, or when the test calls `release` if that is None.
     """
 
     key = ""
     routes = {}
-    kinds = FAULTS
 
-    def __init__(self, failure_rate=0, seed=0, lateness=None):
+    def __init__(self, failure_rate=0, seed=0, lateness=None, kinds=FAULTS):
+        self.kinds = kinds
         self.failure_rate, self.random, self.lateness = failure_rate, random.Random(seed), lateness
         self.planted, self.held = defaultdict(list), []
         self.calls, self.faults = Counter(), Counter()
@@ -119,12 +119,11 @@ class Handler(BaseHTTPRequestHandler):
         if fault == "late_request" and standin.lateness is None:
             standin.held.append(request)
         elif fault == "late_request":
-            self.rfile.read(1)  # Returns when the client hangs up.
             standin.later(standin.lateness, standin.perform, request, None)
         elif fault != "drop_before":
             reply = standin.perform(request, fault)
             if fault == "late_reply":
-                self.rfile.read(1)
+                self.rfile.read(1)  # Returns when the client hangs up.
             elif fault != "drop_after":
                 self.send(*reply)
 
