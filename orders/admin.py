@@ -4,7 +4,7 @@ from django.template.loader import render_to_string
 from django.urls import reverse
 from django.utils.html import format_html
 
-from orders.models import Order, Token
+from orders.models import Order, Token, correlation
 from orders.schemas import Address
 
 
@@ -21,6 +21,9 @@ class OrderAdmin(admin.ModelAdmin[Order]):
 
     @admin.display
     def checkout(self, order: Order) -> str:
+        if order.choreographed:
+            url = reverse("admin:sagas_outboxevent_changelist", query={"correlation": correlation(order.pk)})
+            return format_html('<a href="{}">Flow of events</a>', url)
         if order.saga is None:
             return "-"
         url = reverse("admin:sagas_sagainstance_change", args=[order.saga.pk])

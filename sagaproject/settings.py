@@ -129,6 +129,7 @@ LOGGING = {
 
 SAGAS = {
     "SWEEP_QUEUE": "sweep",
+    "SITE_URL": SITE_URL or None,
     "METRICS_TOKEN": read("METRICS_TOKEN", str) or None,
     "RETENTION": read("RETENTION_DAYS", lambda days: timedelta(days=float(days)) if days else None),
 }

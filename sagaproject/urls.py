@@ -10,5 +10,6 @@ urlpatterns = [
     path("healthz", healthz),
     path("admin/", admin.site.urls),
     path("webhooks/", include(webhook_urls)),
+    path("", include("sagas.urls")),
     path("", include("orders.urls")),
 ]

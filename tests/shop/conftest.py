@@ -6,6 +6,7 @@ from django.contrib.auth.models import User
 from django.test import Client
 
 from orders.models import Token
+from sagas.testing import Harness
 from tests.shop.live import products
 
 
@@ -60,7 +61,5 @@ def style(request, settings):
 
 @pytest.fixture
 def harness(db):
-    from sagas.testing import Harness
-
     with Harness() as harness:
         yield harness

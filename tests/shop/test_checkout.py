@@ -1,5 +1,6 @@
 """Both styles of checkout, through the API, on the real engine with a clock of its own."""
 
+import gc
 from contextlib import ExitStack
 from decimal import Decimal
 from unittest import mock
@@ -15,7 +16,8 @@ from payments.following import look
 from payments.models import Payment, SandboxCharge
 from payments.sandbox import Sandbox
 from sagas.models import SagaInstance
-from shipping.models import SandboxLabel
+from sagas.testing import Harness
+from shipping.models import Shipment
 from tests.shop.live import order_body
 
 pytestmark = [pytest.mark.django_db(databases="__all__"), pytest.mark.usefixtures("style")]
@@ -54,7 +56,7 @@ def test_a_good_order_takes_stock_money_and_a_label_and_mails_a_receipt(api, buy
     order = buy({"A": 3, "B": 1})
     assert ending(order) == CONFIRMED
     assert (api.available(), kept(order)) == ({"A": 7, "B": 9}, 10)
-    assert order["tracking_number"] == SandboxLabel.objects.get(status="bought").tracking_number
+    assert order["tracking_number"] == Shipment.objects.get(state="bought").tracking_number
     [mail] = mailoutbox
     assert mail.to == ["staff@example.com"] and "confirmed" in mail.subject
     assert all(part in mail.body for part in ("10.00 GBP", order["tracking_number"], order["tracking_url"]))
@@ -110,15 +112,17 @@ def test_a_quantity_of_80995_is_accepted(api, buy):
 
 
 @pytest.mark.parametrize("postal_code", ["N1 9GU", "00000"])
-def test_a_basket_of_1114_lines_costs_as_many_queries_as_one_line(api, buy, postal_code):
+def test_a_basket_of_1114_lines_costs_as_many_queries_as_one_line(api, postal_code):
     skus = [f"P{number}" for number in range(1114)]
     api.stock(dict.fromkeys(skus, 5))
 
     def queries(basket):
-        with ExitStack() as stack:
+        with Harness() as harness, ExitStack() as stack:
             captured = [stack.enter_context(CaptureQueriesContext(connection)) for connection in connections.all()]
-            order = buy(dict.fromkeys(basket, 1), postal_code=postal_code)
-        assert order["reason"] == ("shipping_failed" if postal_code == "00000" else None)
+            order = api.place(order_body(dict.fromkeys(basket, 1), postal_code=postal_code))
+            gc.collect()  # or the harness spends a query on refreshing the request's instance, if that is still about
+            harness.run()
+            assert ending(api.get(order)) == (cancelled("shipping_failed") if postal_code == "00000" else CONFIRMED)
         return [len(each) for each in captured]
 
     queries(skus[:1])  # the first order pays for what is made once

@@ -113,6 +113,22 @@ def test_an_order_and_its_saga_link_to_each_other(api, admin_client):
 
 
 @uses_databases
+def test_a_choreographed_order_links_to_its_flow(api, admin_client, harness, settings):
+    settings.CHECKOUT = "choreographed"
+    order = api.place(order_body({"A": 1}))
+    harness.run()
+    link = re.search(r'href="([^"]+)">Flow', admin_client.get(f"/admin/orders/order/{order['id']}/change/").text)[1]
+    assert "ShipmentScheduled" in admin_client.get(link).text
+
+
+@uses_databases
+def test_metrics_are_served_to_their_token(client, settings):
+    settings.SAGAS = settings.SAGAS | {"METRICS_TOKEN": "secret"}
+    assert client.get("/metrics").status_code == 401
+    assert client.get("/metrics", headers={"Authorization": "Bearer secret"}).status_code == 200
+
+
+@uses_databases
 @pytest.mark.parametrize("model", ["orders/order", "orders/token", "inventory/product", "inventory/reservation"])
 def test_every_list_can_be_searched_for_anything(api, admin_client, harness, model):
     api.place(order_body({"A": 1}))
