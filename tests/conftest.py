@@ -1,4 +1,4 @@
-"""What every suite shares: the `servers` mark and a browser."""
+"""What every suite shares: the `servers` and `sqlite` marks, and a browser."""
 
 import os
 import shutil
@@ -8,9 +8,9 @@ from playwright.sync_api import sync_playwright
 
 
 def pytest_collection_modifyitems(config, items):
-    if not os.environ.get("TEST_DATABASE_URL"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("servers")])
-        items[:] = [item for item in items if not item.get_closest_marker("servers")]
+    elsewhere = "sqlite" if os.environ.get("TEST_DATABASE_URL") else "servers"
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(elsewhere)])
+    items[:] = [item for item in items if not item.get_closest_marker(elsewhere)]
 
 
 @pytest.fixture
