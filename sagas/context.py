@@ -18,7 +18,7 @@ class Context(Generic[Input]):
 
     def __init__(self, attempt: "Attempt") -> None:
         self._attempt = attempt
-        self.saga_id: uuid.UUID = attempt.row.id
+        self.saga_id: uuid.UUID = attempt.row.origin  # a late effect is undone in the name of the saga that made it
         self.step: str = attempt.node.name
         self.attempt: int = attempt.call.attempt
 
@@ -36,7 +36,7 @@ class Context(Generic[Input]):
     def idempotency_key(self) -> str:
         """A UUID that is the same on every attempt, and different for each saga, step and direction."""
         call = self._attempt.call
-        return _key(self.saga_id, self.step, call.undo, call.epoch)
+        return _key(self._attempt.row.id, self.step, call.undo, call.epoch)
 
     @cached_property
     def action_key(self) -> str:
@@ -58,8 +58,7 @@ class Context(Generic[Input]):
 
         The correlation defaults to the saga's key, or its id if it has none.
         """
-        row = self._attempt.row
-        self._attempt.publish(name, payload, (row.key or row.id) if correlation is None else correlation, ())
+        self._attempt.publish(name, payload, self._attempt.correlation() if correlation is None else correlation, ())
 
 
 def _key(saga_id: uuid.UUID, step: str, undo: bool, epoch: int) -> str:

@@ -3,9 +3,10 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 from django.db import IntegrityError
@@ -42,7 +43,28 @@ class EventContext(Context[Any]):
     def publish(self, name: str, payload: object = None, *, correlation: object = None) -> None:
         """Publish an event if and when this attempt succeeds. It carries on the correlation."""
         correlation = self.event.correlation if correlation is None else correlation
-        self._attempt.publish(name, payload, correlation, [*self.input["path"], self.event.name])
+        self._attempt.publish(name, payload, correlation, self._path)
+
+    @property
+    def _path(self) -> list[str]:
+        return [*self.input["path"], self.event.name]
+
+
+_handling: ContextVar[EventContext | None] = ContextVar("handling", default=None)
+
+
+def _as_cause(function: Callable[[EventContext], object]) -> Callable[[EventContext], object]:
+    """A subscriber is also the cause of what it publishes without `ctx`, or a cycle through that would never stop."""
+
+    @wraps(function)
+    def handle(ctx: EventContext) -> object:
+        before = _handling.set(ctx)
+        try:
+            return function(ctx)
+        finally:
+            _handling.reset(before)
+
+    return handle
 
 
 Handler = TypeVar("Handler", bound=Callable[[EventContext], object])
@@ -54,6 +76,8 @@ def publish(name: str, payload: object, *, correlation: object, using: str = ENG
     The same name and `key` publish once; with another payload or correlation they raise `KeyConflict`.
     """
     event = outbox.event(name, payload, correlation)
+    if ctx := _handling.get():
+        event.cause, event.path = ctx.saga_id, ctx._path
     if key is not None:
         event.id = uuid.uuid5(KEYS, values.dump([event.type, values.name(key, "An event's key")], "key"))
     try:
@@ -101,7 +125,7 @@ class Subscriber(Saga[Any]):
 
     def _compile(self, first: int) -> list[Code]:
         (only,) = super()._compile(first)
-        nodes = [replace(only, node=replace(only.node, insist=True))]
+        nodes = [replace(only, node=replace(only.node, insist=True), action=_as_cause(only.action))]
         if self.on_reject:
             end = compiler.on_end(self._publish_rejection)
             nodes.append(replace(end, node=replace(end.node, undone_only=True)))

@@ -57,6 +57,10 @@ class Attempt:
     def results(self) -> Results:
         return Results(self.row)
 
+    def correlation(self) -> object:
+        row = store.read(self.row.origin) if self.row.progress.origin else self.row
+        return row.key or row.id
+
     def publish(self, name: str, payload: object, correlation: object, path: Sequence[str]) -> None:
         self.events.append(outbox.event(name, payload, correlation, cause=self.row.id, path=path))
 
