@@ -1,5 +1,6 @@
 """Runs one claimed attempt the way a worker or another service would, with a fault if one is meant for it."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
@@ -19,6 +20,8 @@ from sagas.testing.faults import ATOMIC_WORDS, PLAIN_WORDS, Crash, Fault, Mishap
 
 if TYPE_CHECKING:
     from sagas.testing.world import World
+
+logger = logging.getLogger("sagas")
 
 USERS_CODE = (Kind.STEP, Kind.GATE, Kind.END)
 
@@ -108,6 +111,7 @@ class Call:
         except Reject as refusal:  # as if reject_if had said so
             reply = partial(submit, saga, failure(call.token, refusal))
         except Exception:
+            logger.exception("The stub of %s raised.", self.title)  # a reply does not carry the error
             reply = partial(remote.reply_error, saga, call.token, self.attempt.function.task)
         else:
             reply = partial(remote.reply, saga, self.attempt.node.name, call.undo, call.token, result)

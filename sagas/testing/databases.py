@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any
+from uuid import UUID
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import Error, connections, transaction
 
 from sagas.core.plan import ENGINE
-from sagas.engine.db import is_postgres
+from sagas.engine import store
+from sagas.engine.db import fetch, is_postgres
 
 Hook = tuple[Callable[[], object], bool]  # an on_commit callback, and whether it is robust
 
@@ -73,3 +75,21 @@ def _alone(depth: int, execute: Callable[..., Any], sql: Any, params: Any, many:
         return execute(sql, params, many, context)
     with transaction.atomic(connection.alias):
         return execute(sql, params, many, context)
+
+
+# Raw SQL, because a search asks these many thousands of times, and the ORM takes ten times as long to.
+
+
+def rows_where(condition: str) -> list[store.Row]:
+    found = fetch(connections[ENGINE], f"SELECT id FROM saga_instance WHERE {condition} ORDER BY id")
+    return [store.read(UUID(str(saga))) for (saga,) in found]
+
+
+def next_timer() -> float | None:
+    timer: float | None
+    [(timer,)] = fetch(connections[ENGINE], "SELECT MIN(due_at) FROM saga_instance WHERE due_at IS NOT NULL")
+    return timer
+
+
+def has_leftovers(alias: str) -> bool:
+    return bool(fetch(connections[alias], "SELECT 1 FROM saga_outbox WHERE NOT relayed LIMIT 1"))

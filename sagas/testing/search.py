@@ -17,7 +17,7 @@ from sagas.testing import story
 from sagas.testing.databases import Databases
 from sagas.testing.faults import Mishap
 from sagas.testing.harness import Harness
-from sagas.testing.trial import KINDS, Choice, Trial
+from sagas.testing.trial import KINDS, Choice, Trial, open_rows
 
 T = TypeVar("T")
 
@@ -115,7 +115,7 @@ def _run(
         try:
             made = scenario(harness)
             harness.finish()
-            if not (problem := _unfinished()):
+            if not (problem := _unfinished() if open_rows() else ""):
                 fingerprint, stage = trial.fingerprint() if kinds else 0, "The check failed with"
                 if check(made) is not False:
                     return trial, fingerprint
@@ -123,7 +123,9 @@ def _run(
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # pytest's own failures are no Exception
-            raise AssertionError(_explain(f"{stage} {values.summary(error)}", trial, choices)) from error
+            raise AssertionError(
+                _explain(f"{stage} {values.summary(error).splitlines()[0]}", trial, choices)
+            ) from error
         raise AssertionError(_explain(problem, trial, choices))
 
 
@@ -135,7 +137,7 @@ def _unfinished() -> str:
     for saga in sagas:
         if waits := [step.name for step in saga.steps if step.state == "waiting"]:
             return f'{saga.type} waits for ever at "{waits[0]}". If that is for a signal, send it with h.meanwhile().'
-    return f"{sagas[0].type} never ends: it stays {sagas[0].state}." if sagas else ""
+    return f"{sagas[0].type} never ends: it stays {sagas[0].state}."
 
 
 def _explain(problem: str, trial: Trial, choices: tuple[Choice, ...]) -> str:

@@ -18,7 +18,7 @@ from sagas.engine.apply import submit
 from sagas.engine.store import Row
 from sagas.models import SagaInstance
 from sagas.testing.calls import Call
-from sagas.testing.databases import Databases
+from sagas.testing.databases import Databases, rows_where
 from sagas.testing.faults import Fault, Mishap
 from sagas.testing.person import Person
 from sagas.testing.world import Job, World
@@ -135,7 +135,7 @@ class Trial(World):
             self.commit()
 
     def wait(self) -> bool:
-        rows = _open_rows()
+        rows = open_rows()
         busy = any(call.phase in (Phase.RUNNING, Phase.BACKOFF) for row in rows for call in row.progress.calls.values())
         if self.held and not busy:  # the latest that matters: all that the timeout set off is over
             self.jobs.append(self.held.pop(0))
@@ -149,7 +149,7 @@ class Trial(World):
         return super().wait()
 
     def _before(self, job: Job) -> Options[Act]:
-        rows = _open_rows()
+        rows = open_rows()
         due = [other for other in self.jobs if other.site and _is_due(other, rows)]
         if job.link and job not in due:
             return
@@ -239,5 +239,5 @@ def _is_due(job: Job, rows: list[Row]) -> bool:
     return any(call and call.phase is Phase.QUEUED and call.undo == link.undo for call in calls)
 
 
-def _open_rows() -> list[Row]:
-    return [store.read(saga) for saga in sorted(SagaInstance.objects.open().values_list("id", flat=True))]
+def open_rows() -> list[Row]:
+    return rows_where("ended_at IS NULL")

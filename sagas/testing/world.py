@@ -14,8 +14,7 @@ from typing import Any
 from uuid import UUID
 
 from sagas.core.happenings import Tick
-from sagas.core.state import Progress
-from sagas.engine import attempts, sweep
+from sagas.engine import attempts, outbox, sweep
 from sagas.engine.apply import submit
 from sagas.engine.attempts import Attempt
 from sagas.engine.messages import Chain, Link
@@ -23,7 +22,7 @@ from sagas.engine.runtime import Runtime
 from sagas.models import SagaInstance
 from sagas.steps import Remote
 from sagas.testing.calls import Call
-from sagas.testing.databases import Databases, Hook
+from sagas.testing.databases import Databases, Hook, has_leftovers, next_timer, rows_where
 from sagas.testing.faults import Fault
 
 logger = logging.getLogger("sagas")
@@ -185,28 +184,27 @@ class World(Runtime):
         """Let the sweep see to what is due. The queue is empty, so a message that is still owed was lost."""
         if self.may_have_lost:
             self.may_have_lost = False
-            for saga in SagaInstance.objects.filter(queued_at__isnull=False).order_by("id").only("progress"):
-                drained = {call.queue: math.inf for call in Progress.load(saga.progress).calls.values()}
-                submit(saga.id, Tick(drained))
-            sweep.relay_leftovers(self.clock)
-        return self.tick()
-
-    def tick(self) -> bool:
-        sweep.visit(SagaInstance.objects.filter(due_at__lte=self.clock).order_by("due_at", "id"), {})
-        self.commit()
+            for row in rows_where("queued_at IS NOT NULL"):
+                submit(row.id, Tick({call.queue: math.inf for call in row.progress.calls.values()}))
+            if any(has_leftovers(alias) for alias in outbox.databases()):
+                sweep.relay_leftovers(self.clock)
+        self.tick()
         return bool(self.jobs)
 
-    def next_timer(self) -> float | None:
-        timers = SagaInstance.objects.filter(due_at__isnull=False).order_by("due_at")
-        return timers.values_list("due_at", flat=True).first()
+    def tick(self) -> None:
+        if (timer := next_timer()) is not None and timer <= self.clock:
+            sweep.visit(SagaInstance.objects.filter(due_at__lte=self.clock).order_by("due_at", "id"), {})
+        while hooks := self.dbs.take_hooks():  # no fault here: a sweep that dies leaves its work to the next
+            self.run_hooks(hooks, strict=False)
 
     def advance(self, seconds: float) -> None:
         until = self.clock + seconds
         if self.working and self.working[-1].attempt.call.mode:  # others' work would join this step's transaction
             self.clock = until
             return
+        self.commit()
         while True:
-            timer = self.next_timer()
+            timer = next_timer()
             self.clock = max(self.clock, until if timer is None else min(timer, until))
             self.tick()
             self.run()
@@ -222,7 +220,7 @@ class World(Runtime):
 
     def wait(self) -> bool:
         """Nothing is due, so let time pass. False if that would change nothing."""
-        if (timer := self.next_timer()) is not None:
+        if (timer := next_timer()) is not None:
             self.clock = max(self.clock, timer)
         return timer is not None
 

@@ -1,0 +1,3 @@
+from tests.engine.behaviour.conftest import h, own_registry
+
+__all__ = ["h", "own_registry"]
