@@ -1,5 +1,7 @@
 import copy
 import json
+import re
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -10,7 +12,7 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from inventory.models import Product
-from orders import schemas
+from orders import demo, schemas
 from orders.models import Order, Token
 from payments import public as payments
 from sagas.models import SagaInstance
@@ -44,6 +46,12 @@ def test_an_order_is_accepted_with_its_location_and_the_catalogues_prices(api):
     assert (order["status"], order["reason"], order["total"], order["currency"]) == ("processing", None, "7.50", "GBP")
     assert order["saga"]["state"] == "STARTED"
     assert order["saga"]["steps"][0]["name"] == "reserve_stock"
+
+
+def test_the_manuals_order_is_accepted(api):
+    manual = (Path(__file__).parents[2] / "docs" / "shop.md").read_text()
+    demo.stock_catalogue()
+    assert api.place(json.loads(re.search(r"```json(.*?)```", manual, re.S)[1]))["total"] == "41.00"
 
 
 def test_the_same_key_and_body_return_the_same_order_even_after_a_price_change(api):

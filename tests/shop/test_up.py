@@ -6,6 +6,8 @@ import re
 import shlex
 import signal
 import socket
+import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -15,7 +17,11 @@ from tests.shop.live import LiveShop, eventually, order_body
 
 
 def alive(processes):
-    return psutil.wait_procs(processes, timeout=0)[1]
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                return True
+    return False
 
 
 def place_as_the_banner_says(shop):
@@ -49,6 +55,15 @@ def test_up_takes_an_order_restarts_what_dies_stops_on_ctrl_c_and_finds_its_data
         assert (shop.banner, shop.available()) == (banner, stock)
         assert place_as_the_banner_says(shop)[0]["id"] == first["id"]
         shop.assert_books_agree()
+        if sys.platform == "linux":  # even killed outright, it leaves nothing running
+            processes = psutil.Process(shop.up.pid).children(recursive=True)
+            shop.up.kill()
+            eventually(lambda: not alive(processes))
+
+
+def test_a_command_before_the_first_up_says_what_to_do(tmp_path):
+    token = LiveShop(tmp_path).manage("token", "someone")
+    assert token.returncode == 1 and "run `up` first" in token.stderr and "Traceback" not in token.stderr
 
 
 def test_up_says_when_its_port_is_taken_or_is_no_port(tmp_path):
