@@ -64,6 +64,8 @@ def void(shipment: Shipment) -> None:
     """Bring an undone shipment up to date with the carrier, voiding its label if that is live."""
     carrier = get_carrier(shipment.carrier)
     label = carrier.retrieve(shipment.reference)
+    if label.status == Status.BOUGHT:
+        _record(shipment, label)  # If the purchase's reply was lost, this is the first sight of its tracking number.
     # A refusal is stored first, so that it reaches an operator. Only then is it worth asking again.
     if label.status == Status.BOUGHT or (label.status == Status.VOID_REFUSED and shipment.state == State.VOID_REFUSED):
         try:

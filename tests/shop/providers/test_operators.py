@@ -75,7 +75,10 @@ def test_a_refund_is_followed_for_as_long_as_it_can_fail(stripe, order):
 
 @pytest.mark.parametrize("how", ["at once", "later", "never decided"])
 def test_a_void_that_is_refused_waits_for_an_operator(easypost, order, harness, how):
-    number = shipping.schedule(order, ADDRESS)
+    easypost.fail("buy", "drop_after")
+    with pytest.raises(shipping.CarrierError):
+        shipping.schedule(order, ADDRESS)
+    [(_, number)] = easypost.live()
     if how == "at once":
         easypost.refusals["refund"] = "SHIPMENT.REFUND.UNAVAILABLE"
     shipping.cancel(order)
