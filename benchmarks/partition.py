@@ -31,6 +31,8 @@ CUTS = {
     "PostgreSQL from everything": ("postgres", None),
 }
 BURST, TRICKLE = 100, 0.1  # jobs just before a cut, and seconds between jobs during it
+# So that PostgreSQL ends the transaction of a client that has vanished, and frees its row locks.
+SERVER_KEEPALIVES = {"tcp_keepalives_idle": 5, "tcp_keepalives_interval": 2, "tcp_user_timeout": 10_000}
 CLONE_NEWNET = 0x40000000
 
 
@@ -109,12 +111,13 @@ class Partition(Trial):
             print(f"| {fault.name} | {len(subject.cases) - before} | {time.monotonic() - repair.result():.0f} |")
 
 
-def serve(stack: Stack, network: Network) -> dict[str, str]:
+def serve(stack: Stack, network: Network, bare: bool) -> dict[str, str]:
     with network.on("redis"):
         open_to_hosts = {"bind": "0.0.0.0", "protected-mode": "no"}
         stack.redis = stack.enter_context(Redis(stack.folder / "redis", options=open_to_hosts))
     with network.on("postgres"):
-        stack.postgres = stack.enter_context(Postgres(stack.folder / "postgres", options={"listen_addresses": "*"}))
+        options = {"listen_addresses": "*", **({} if bare else SERVER_KEEPALIVES)}
+        stack.postgres = stack.enter_context(Postgres(stack.folder / "postgres", options=options))
         (stack.postgres.folder / "data/pg_hba.conf").write_text("host all all all trust\n")
         os.kill(stack.postgres.pid, signal.SIGHUP)
         urls = stack.urls()
@@ -129,7 +132,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=30, help="how long each cut lasts")
     parser.add_argument("--cuts", nargs="+", choices=[host for host, _ in CUTS.values()], help="default: all")
-    parser.add_argument("--bare", action="store_true", help="leave out the shop's keepalives and socket timeouts")
+    parser.add_argument("--bare", action="store_true", help="leave out the keepalives and socket timeouts")
     given = parser.parse_args()
     if sys.platform != "linux" or os.geteuid() or not shutil.which("ip"):
         parser.error("Making network namespaces needs Linux, root and iproute2.")
@@ -142,7 +145,7 @@ def main() -> int:
     print(f"Logs and databases: {folder}\n")
     with Network() as network, Stack(folder) as stack:
         network.build()
-        urls = serve(stack, network)
+        urls = serve(stack, network, given.bare)
         network.enter_context(network.on("web"))
         stack.configure(**urls, HAND_OFF="on", OWN_QUEUES=",".join(SERVICES), BARE="on" if given.bare else "")
         subject = load("engine.Engine", str(given.seed), BURST)
@@ -156,7 +159,7 @@ def main() -> int:
             for name, (host, other) in CUTS.items()
             if host in (given.cuts or HOSTS)
         ]
-        result = Partition(stack, subject, Broker(urls["REDIS_URL"], {"celery"})).run(BURST, cuts)
+        result = Partition(stack, subject, Broker(urls["REDIS_URL"], ["celery"])).run(BURST, cuts)
     print(f"\n{report.table({'partition': result})}\n\n{report.details('partition', result)}")
     if result.clean:
         shutil.rmtree(folder)

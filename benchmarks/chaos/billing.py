@@ -7,7 +7,8 @@ from celery import Celery
 from benchmarks.chaos import provider
 
 app = Celery("billing", broker=os.environ["REDIS_URL"], fixups=[])
-app.conf.update(broker_transport_options={"ack_emulation": False}, broker_connection_max_retries=None)
+app.conf.broker_connection_max_retries = None
+app.conf.broker_transport_options = {"ack_emulation": False, "socket_timeout": 5, "health_check_interval": 5}
 
 
 @app.task(name="billing.invoice")

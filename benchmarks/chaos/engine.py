@@ -75,14 +75,15 @@ class Engine(Subject):
             self.requests.enter(self.random.uniform(0, 2 * sagas.APPROVAL_WAIT), 0, self.approve, (case, saga))
 
     def approve(self, case: Case, saga: SagaInstance) -> None:
-        tries = []
+        tries = 0
 
         def signal() -> bool:
-            tries.append(None)
+            nonlocal tries
+            tries += 1
             return saga.signal("approval")
 
         if not persist(signal):  # after a lost answer, False may only mean "a repeat"
-            case.may_undo, case.must_undo = True, case.must_undo or len(tries) == 1
+            case.may_undo, case.must_undo = True, case.must_undo or tries == 1
 
     def happened(self, saga: SagaInstance, step: str, key: str) -> bool:
         # Barred as it is looked up, or an attempt that is only paused could make a "no" untrue.

@@ -29,20 +29,20 @@ class Fault:
 class Broker:
     """Looks into the queues, and remembers messages so that they can be delivered again."""
 
-    def __init__(self, url: str, queues: set[str]) -> None:
+    def __init__(self, url: str, queues: list[str]) -> None:
         self.client, self.queues = redis.Redis.from_url(url, socket_timeout=0.5, retry=None), queues
-        self.seen: deque[tuple[str, bytes]] = deque(maxlen=1000)
+        self.seen: deque[tuple[str, bytes | str]] = deque(maxlen=1000)
 
     def backlog(self) -> int:
         """How many messages wait. While Redis is down none do, so jobs are started then too."""
         with suppress(redis.RedisError):
-            return sum(self.client.llen(queue) for queue in self.queues)  # type: ignore[misc]
+            return sum(self.client.llen(queue) for queue in self.queues)
         return 0
 
     def remember(self) -> None:
         with suppress(redis.RedisError):
             for queue in self.queues:
-                self.seen.extend((queue, message) for message in self.client.lrange(queue, 0, 19))  # type: ignore[union-attr]
+                self.seen.extend((queue, message) for message in self.client.lrange(queue, 0, 19))
 
 
 class Faults:
@@ -52,7 +52,7 @@ class Faults:
 
     def draw(self, count: int) -> list[Fault]:
         """Every kind once, then more by weight, in a seeded order."""
-        kinds = {
+        kinds: dict[tuple[str, str, Callable[[str, random.Random], Iterator[None]]], int] = {
             ("kill a child", "worker", self.kill_child): 20,
             ("kill a worker", "worker", partial(self.restart, warm=False)): 10,
             ("pause a worker", "worker", self.pause): 8,

@@ -11,12 +11,13 @@ import psycopg
 BOOKS = """CREATE TABLE books (key text PRIMARY KEY DEFAULT gen_random_uuid(), job integer, effect text,
            made integer DEFAULT 0, undone integer DEFAULT 0, barred boolean DEFAULT FALSE)"""
 TOTALS = "SELECT job, effect, sum(made), sum(undone) FROM books GROUP BY job, effect"
-LATENCY = 0.003  # between the effect and the answer: the moment at which a crash hurts most
+LATENCY = 0.01  # between the effect and the answer: the moment at which a crash hurts most
 
 
 @cache
 def _connection() -> psycopg.Connection[Any]:
-    return psycopg.connect(os.environ["PROVIDER_URL"], autocommit=True)
+    bounded = "connect_timeout=5&keepalives_idle=5&keepalives_interval=2&tcp_user_timeout=10000"  # as any client is
+    return psycopg.connect(f"{os.environ['PROVIDER_URL']}?{bounded}", autocommit=True)
 
 
 def ask(sql: str, *params: object) -> list[Any]:

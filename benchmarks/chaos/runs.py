@@ -34,13 +34,15 @@ def run_trial(name: str, seed: int, jobs: int, faults: int, hand_off: str, folde
         stack.serve()
         stack.configure(**stack.urls(), HAND_OFF=hand_off, OWN_QUEUES="travel", **({"CHECKOUT": name} if shop else {}))
         subject = load(SUBJECTS[name][0], f"{seed} {name}", jobs)
+        broker = Broker(stack.redis.url, ["celery", "travel", "billing"])
+        subject.start(0)
+        broker.remember()  # before any worker can take it, so there is always a message to duplicate
         for worker in ("worker1", "worker2"):
             stack.worker(worker, ["celery", "travel"] if name == "engine" else ["celery"], children=3)
         stack.worker("sweeper", ["sweep"], children=1)
         if name == "engine":
             stack.worker("billing", ["billing"], children=1)
         stack.beat()
-        broker = Broker(stack.redis.url, stack.queues - {"sweep"})
         return Trial(stack, subject, broker).run(jobs, Faults(stack, broker, f"{seed} {name} faults").draw(faults))
 
 

@@ -53,7 +53,6 @@ class Stack(ExitStack):
         self.folder = folder
         self.processes: dict[str, Process] = {}
         self.busy = {name: threading.Lock() for name in ("postgres", "redis")}  # held by the fault that has it
-        self.queues: set[str] = set()
         self.exits: list[str] = []
 
     def serve(self) -> None:
@@ -83,7 +82,6 @@ class Stack(ExitStack):
         )
 
     def worker(self, name: str, queues: Sequence[str], children: int, host: Host = nullcontext) -> None:
-        self.queues.update(queues)
         app = "benchmarks.chaos.billing" if name == "billing" else "sagaproject"
         options = [f"--queues={','.join(queues)}", f"--concurrency={children}", f"--hostname={name}@chaos"]
         alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]

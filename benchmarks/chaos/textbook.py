@@ -18,16 +18,16 @@ from benchmarks.chaos.project import effects
 from benchmarks.chaos.subject import OUTAGES
 
 STEPS = {"reserve": "inventory", "charge": effects.OUTSIDE, "book": "default", "confirm": "default"}
-RETRIED: dict[str, Any] = {"autoretry_for": OUTAGES, "max_retries": 50, "default_retry_delay": 1, "ignore_result": True}
+retried_task = shared_task(autoretry_for=OUTAGES, max_retries=50, default_retry_delay=1, ignore_result=True)
 
 
-@shared_task(**RETRIED)
+@retried_task
 def make(job: effects.Job, effect: str) -> None:
     close_old_connections()
     effects.make(STEPS.get(effect, "default"), job, effect, f"{job['number']}-{effect}")
 
 
-@shared_task(**RETRIED)
+@retried_task
 def undo(job: effects.Job, effect: str) -> None:
     close_old_connections()
     effects.undo(STEPS[effect], job, effect, f"{job['number']}-{effect}")

@@ -75,13 +75,13 @@ class Trial:
 
     def load(self, jobs: int, faults: Sequence[Fault]) -> None:
         """Strike each fault just after a batch of jobs has started, while earlier faults may still last."""
-        self.start(1 if faults else jobs)
         for count, fault in enumerate(faults, 1):
             time.sleep(GAP)
             busy = self.stack.busy[fault.target]
             self.wait(lambda: not busy.locked() and fault.ready())  # noqa: B023
             self.start(jobs * count // len(faults))
             self.strike(fault)
+        self.start(jobs)
 
     def start(self, up_to: int) -> None:
         for number in range(len(self.subject.cases), up_to):

@@ -1,8 +1,7 @@
 """Sagas that between them use every kind of step, every construct, and events."""
 
+import os
 from typing import Any
-
-from django.conf import settings
 
 from benchmarks.chaos.judge import COMPLETED, UNDONE
 from benchmarks.chaos.project import effects
@@ -17,7 +16,7 @@ SERVICES = {"default": "", "inventory": "inventory", OUTSIDE: "payments"}
 
 
 def queue(service: str) -> str | None:
-    return service if service in settings.OWN_QUEUES else None
+    return service if service in os.environ["OWN_QUEUES"].split(",") else None
 
 
 def step(name: str, where: str, *, once: bool = False, final: bool = False, service: str = "", **more: Any) -> Step:
