@@ -27,7 +27,7 @@ def broker_answers() -> bool:
 
 
 def open_by_state() -> dict[str, int]:
-    return dict(SagaInstance.objects.open().values_list("state").annotate(Count("*")).order_by("state"))
+    return dict(SagaInstance.objects.open().values_list("state").annotate(count=Count("*")).order_by("state"))
 
 
 def overdue() -> QuerySet[SagaInstance]:
@@ -93,7 +93,9 @@ class Health:
 def check() -> Health:
     sagas = SagaInstance.objects
     silent = dict(QueueMark.objects.values_list("name", "unanswered_since"))
-    waiting = sagas.filter(queued_at__isnull=False).values_list("queue").annotate(Count("*"), Min("queued_at"))
+    waiting = (
+        sagas.filter(queued_at__isnull=False).values_list("queue").annotate(count=Count("*"), oldest=Min("queued_at"))
+    )
     queues = [Queue(name, n, _since(oldest), _since(silent.get(name))) for name, n, oldest in waiting.order_by("queue")]
     timer = _since(sagas.aggregate(oldest=Min("due_at"))["oldest"])
     health = Health(open_by_state(), sweep_age(), max([timer, *(queue.oldest for queue in queues)]), queues)

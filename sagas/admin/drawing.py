@@ -40,6 +40,7 @@ def draw(instance: SagaInstance, plan: Plan, progress: Progress) -> Drawing:
     history = list(instance.history.values_list("step", "event", "compensation"))
     states = {step: "succeeded" for step, event, _ in history if event == Event.SUCCEEDED}  # of the locks and on_end
     states |= {step.name: step.state for step in view(plan, progress, history)}
+    latest = {step: event for step, event, _ in history if event != Event.SKIPPED}
     shown = [at for at, node in enumerate(plan.nodes) if node.kind is not Kind.GATE]
     focus = min(progress.calls, default=0)
     first = max(min(sum(at < focus for at in shown) - MOST // 2, len(shown) - MOST), 0)
@@ -50,6 +51,8 @@ def draw(instance: SagaInstance, plan: Plan, progress: Progress) -> Drawing:
         if call := progress.calls.get(at) or (progress.calls.get(at - 1) if gated else None):
             state = "stuck" if call.blocked else PHASES.get(call.phase, call.phase.value)
             state = f"undo {state}" if call.undo else state
+        elif state == "failed" and latest[node.name] in (Event.REJECTED, Event.INTERRUPTED):
+            state = latest[node.name]
         elif state == "pending" and (progress.ended or (progress.cause and node.kind is not Kind.END)):
             state = "not run"
         traits = [*diagrams.traits(plan, at), *["conditional"] * gated]

@@ -85,8 +85,8 @@ class SagaAdmin(Pages):
             else:
                 messages.success(request, f"{action.title}: applied.")
                 return back
-        shown = {"saga": saga, "action": action, "effect": forecast.effect, "stamp": actions.stamp(saga)}
-        return self.render(request, "confirm", f"{action.title}: {saga}", form=form, **shown)
+        shown: dict[str, Any] = {"action": action, "effect": forecast.effect, "stamp": actions.stamp(saga)}
+        return self.render(request, "confirm", f"{action.title}: {saga}", saga=saga, form=form, **shown)
 
     def bulk(self, request: HttpRequest) -> HttpResponse:
         """The first post shows what would happen to each saga. The second carries what it showed, and acts."""

@@ -59,7 +59,7 @@ def read_json(text: str, what: str) -> object:
 def stamped() -> QuerySet[SagaInstance]:
     """Sagas that `stamp` can be asked about."""
     latest = HistoryEntry.objects.filter(saga=OuterRef("id")).values("saga").annotate(latest=Max("id"))
-    return SagaInstance.objects.annotate(latest_entry=Subquery(latest.values("latest")))  # type: ignore[no-any-return]
+    return SagaInstance.objects.annotate(latest_entry=Subquery(latest.values("latest")))
 
 
 def stamp(instance: SagaInstance) -> str:

@@ -64,18 +64,20 @@ class Selection:
         return Page(rows[:size], f"{last[0]}~{last[1]}" if last else "", bool(edge) and len(rows) <= size, capped)
 
     def _indexed(self, found: list[UUID] | None) -> tuple[QuerySet[SagaInstance], str]:
-        sagas, by = SagaInstance.objects.all(), "id"
+        every = SagaInstance.objects
+        sagas: QuerySet[SagaInstance] = every.all()
+        by = "id"
         if self.state == OVERDUE:
             sagas, by = health.overdue(), "started_at"
         elif self.state == OPEN:
-            sagas, by = sagas.open(), "state"
+            sagas, by = every.open(), "state"
         elif self.state in ENDED:
-            sagas, by = sagas.ended().filter(state=self.state), "ended_at"
+            sagas, by = every.ended().filter(state=self.state), "ended_at"
         elif self.state:
-            sagas = sagas.open().filter(state=self.state)
+            sagas = every.open().filter(state=self.state)
         # No index has this order, which keeps the planner from walking the whole table in search of a few rows.
         if self.parent:
-            sagas, by = sagas.filter(parent=self.parent.strip()), "started_at"
+            sagas, by = sagas.filter(Q(parent=self.parent.strip())), "started_at"
         if found is not None:
             sagas, by = sagas.filter(id__in=found), "started_at"
         return sagas, by
@@ -87,7 +89,7 @@ def search(text: str) -> list[UUID]:
         return exact
     text, sagas = values.clean(text.strip()), SagaInstance.objects
     following = sagas.filter(key__gte=text).order_by("key").values_list("key", "id")[:MAX_FOUND]
-    found = [id for key, id in following if key.startswith(text)]
+    found = [id for key, id in following if key and key.startswith(text)]
     if re.fullmatch(r"[0-9a-f]{8,32}", digits := _digits(text)):
         ids = [UUID(digits.ljust(32, filler)) for filler in "0f"]
         found += sagas.filter(id__range=ids).order_by("-id").values_list("id", flat=True)[:MAX_FOUND]

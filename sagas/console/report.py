@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 from django.db.models import Count
-from django.views.debug import get_default_exception_reporter_filter  # type: ignore[attr-defined]
+from django.views.debug import get_default_exception_reporter_filter
 
 from sagas import values
 from sagas.console import words
+from sagas.context import _key
 from sagas.core.happenings import Event
-from sagas.core.plan import Plan
-from sagas.core.state import Progress
+from sagas.core.plan import Kind, Plan
+from sagas.core.state import Phase, Progress
 from sagas.models import HistoryEntry, Lock, SagaInstance
 
 COLUMNS = ("id", "type", "key", "state", "reason", "last_error", "started_at", "updated_at", "ended_at", "parent_id")
@@ -50,6 +52,23 @@ def current(instance: SagaInstance) -> list[tuple[str, str]]:
     return [(words.label(node.name, call.undo), words.standing(node, call)) for node, call in calls]
 
 
+def keys(instance: SagaInstance) -> list[dict[str, str]]:
+    """The idempotency keys under which a provider would know each stuck call, and the action that it undoes."""
+    if not (both := decoded(instance)):
+        return []
+    (plan, progress), found = both, []
+    for at, call in progress.calls.items():
+        node = plan.nodes[at]
+        if call.phase is Phase.STUCK and node.kind is Kind.STEP and not call.mode:
+            own = [(instance.id, call.undo, call.epoch)]
+            undone = [(UUID(progress.origin or str(instance.id)), False, progress.epochs.get(at, 0))] * call.undo
+            found += [
+                {"step": words.label(node.name, undo), "key": _key(saga, node.name, undo, epoch)}
+                for saga, undo, epoch in own + undone
+            ]
+    return found
+
+
 @dataclass
 class Line:
     """The sagas that want one lock."""
@@ -80,6 +99,7 @@ def summary(instance: SagaInstance) -> dict[str, Any]:
 
 def whole(instance: SagaInstance) -> dict[str, Any]:
     return summary(instance) | {
+        "idempotency_keys": keys(instance),
         "input": mask(instance.context),
         "results": results(instance),
         "steps": [{"name": step.name, "state": step.state} for step in instance.steps] if decoded(instance) else [],

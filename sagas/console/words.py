@@ -51,7 +51,7 @@ def printable(text: str) -> str:
 
 
 def label(step: str, undo: bool = False) -> str:
-    name = "locks" if step == LOCK else step.replace(":when", " (condition)")
+    name = "lock" if step == LOCK else step.replace(":when", " (condition)")
     return f"undo {name}" if undo else name
 
 

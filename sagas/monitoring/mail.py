@@ -1,6 +1,6 @@
 """Tells ADMINS of FAILED sagas, many to a mail. What they were told is recorded last, so a crash loses nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from uuid import UUID
 
 from django.conf import settings
@@ -42,7 +42,7 @@ def tell_admins() -> None:
     )
 
 
-def _lines(news: list[SagaInstance], total: int) -> Iterator[str]:
+def _lines(news: Sequence[SagaInstance], total: int) -> Iterator[str]:
     groups = figures.by_last_error((saga.type, saga.last_error, saga.id, saga.updated_at) for saga in news)
     yield f"Newly FAILED: {len(news):,}. FAILED in all: {total:,}. Each stays so until it is resumed or resolved.\n"
     for group in groups[:GROUPS]:

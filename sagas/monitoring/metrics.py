@@ -23,7 +23,7 @@ class SagaCollector(Collector):
         states = dict.fromkeys(State.__members__, 0) | now.states
         states |= {state: ended.filter(state=state).count() for state in ENDED}
         recent = ended.filter(state__in=ENDED, ended_at__gte=runtime.moment(runtime.current.now() - RECENT))
-        outcomes = dict.fromkeys(ENDED, 0) | dict(recent.values_list("state").annotate(Count("*")))
+        outcomes = dict.fromkeys(ENDED, 0) | dict(recent.values_list("state").annotate(count=Count("*")))
         queues = {queue.name or "(default)": queue for queue in now.queues}
         sweep_age = math.inf if now.sweep_age is None else now.sweep_age
         outboxes = {alias: math.inf if age is None else age for alias, age in now.unrelayed.items()}

@@ -31,6 +31,8 @@ def prune(budget: float = math.inf) -> Counter[str]:
     deleted: Counter[str] = Counter(sagas=0, events=0)
     if (period := conf.retention()) is None:
         return deleted
+    if budget == math.inf:  # all of it, so also what an earlier call has stepped over
+        Bookmark.objects.filter(name__startswith="prune ").delete()
     cutoff = runtime.moment(runtime.current.now() - period)
     roots = SagaInstance.objects.filter(parent=None, due_at=None, ended_at__lt=cutoff)
     walks = [_walk(state, roots.filter(state=state), "ended_at", partial(_prune_sagas, cutoff)) for state in ENDED]
@@ -108,8 +110,8 @@ def _undelivered(sagas: list[UUID]) -> set[UUID]:
     if not (events := dict(keyed.exclude(key=None).values_list("id", "key"))):
         return set()
     try:
-        for connection in connections.all():
-            connection.ensure_connection()  # or its outbox would be passed over in silence
+        for alias in runtime.current.databases():
+            connections[alias].ensure_connection()  # or its outbox would be passed over in silence
         waiting = {
             str(id)
             for alias in outbox.databases()
@@ -125,7 +127,7 @@ def _prune_barriers(sagas: Sequence[UUID]) -> None:
     entries = HistoryEntry.objects.filter(saga__in=sagas).exclude(mode__in=(PLAIN, ENGINE))
     rows = list(entries.values_list("mode", "saga", "step", "event"))
     doubted = {(saga, step) for _, saga, step, event in rows if event in DOUBTS}
-    keys = defaultdict(set)
+    keys: dict[str, set[str]] = defaultdict(set)
     for alias, saga, step, _ in rows:
         if (saga, step) not in doubted and alias in connections:
             keys[alias] |= {f"{saga}:{step}:do", f"{saga}:{step}:undo"}

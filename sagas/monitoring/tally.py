@@ -61,7 +61,7 @@ def advance(budget: float = 0) -> Tally:
     entries = HistoryEntry.objects.order_by("id")
     rows = entries.values_list("id", "saga__type", "step", "compensation", "event", "seconds", "attempt")
     while True:
-        text = Bookmark.objects.get_or_create(name="tally", defaults={"text": _first})[0].text
+        text = _stored()
         tally = _ADAPTER.validate_json(text)
         gaps = Q(*(Q(id__range=gap[:2]) for gap in tally.gaps), _connector=Q.OR)
         late = list(rows.filter(gaps)[:BATCH]) if gaps else []
@@ -69,15 +69,18 @@ def advance(budget: float = 0) -> Tally:
         tally.take([*late, *new], runtime.current.now())
         counted = _ADAPTER.dump_json(tally).decode()
         if counted != text and not Bookmark.objects.filter(name="tally", text=text).update(text=counted):
-            return _ADAPTER.validate_json(Bookmark.objects.get(name="tally").text)  # someone else has counted them
+            return _ADAPTER.validate_json(_stored())  # someone else has counted them
         if len(new) < BATCH or time.monotonic() >= until:
             return tally
 
 
-def _first() -> str:
-    """Begin near the end: years of history counted in a few minutes would show as a storm."""
+def _stored() -> str:
+    if text := Bookmark.objects.filter(name="tally").values_list("text", flat=True).first():
+        return text
+    # Begin near the end: years of history counted in a few minutes would show as a storm.
     latest = HistoryEntry.objects.aggregate(latest=Max("id"))["latest"] or 0
-    return _ADAPTER.dump_json(Tally(max(latest - BATCH, 0))).decode()
+    text = _ADAPTER.dump_json(Tally(max(latest - BATCH, 0))).decode()
+    return Bookmark.objects.get_or_create(name="tally", defaults={"text": text})[0].text
 
 
 def _without(gap: tuple[int, int, float], id: int) -> list[tuple[int, int, float]]:

@@ -22,6 +22,7 @@ TONE_OF = {word: tone for tone, listed in TONES.items() for word in listed}
 
 register.filter("span", words.span)
 register.filter("current", report.current)
+register.filter("idempotency_keys", report.keys)
 
 
 @register.filter

@@ -171,6 +171,7 @@ def _story(data: dict[str, Any]) -> Iterator[str]:
     facts += [("Parent", str(data["parent_id"] or "")), ("Started", f"{data['started_at']:%Y-%m-%d %H:%M:%S %Z}")]
     facts += [("Now", f"{call['step']} {call['standing']}") for call in data["current"]]
     facts += [("Error", line) for line in data["last_error"].split("\n")]
+    facts += [("Known as", "{key}, the idempotency key of {step}".format(**each)) for each in data["idempotency_keys"]]
     facts += [("Lock", f"{lock['name']}, held by {lock['holder'] or 'nobody'}") for lock in data["locks"]]
     facts += [("Children", "{parent_step}: {count:,} {state}".format(**group)) for group in data["children"]]
     facts += [
