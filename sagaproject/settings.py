@@ -46,6 +46,7 @@ def database(url: str) -> dict[str, Any]:
         options = {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": "PRAGMA journal_mode=WAL"}
     else:
         options = {"connect_timeout": 5, "server_side_binding": True, "prepare_threshold": None if PGBOUNCER else 2}
+        options |= {"keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 10_000}  # notice a cut link
     reuse = {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True, "DISABLE_SERVER_SIDE_CURSORS": PGBOUNCER}
     return {**reuse, **config, "OPTIONS": options | config.get("OPTIONS", {})}
 
@@ -157,7 +158,12 @@ EASYPOST_API_BASE = read("EASYPOST_API_BASE", str, "https://api.easypost.com/v2"
 # Celery
 
 CELERY_BROKER_URL = read("REDIS_URL", str)
-CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any] = {"ack_emulation": False}  # the sweep makes a lost message good
+CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any] = {
+    "ack_emulation": False,  # the sweep makes a lost message good
+    "socket_timeout": 5,
+    "socket_connect_timeout": 5,
+    "health_check_interval": 5,
+}
 if not CELERY_BROKER_URL and "BROKER_DIR" in env:
     CELERY_BROKER_TRANSPORT = "sagaproject.folder_broker:Transport"
     CELERY_BROKER_URL = "filesystem://localhost"

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -69,6 +70,7 @@ def main(argv):
         runs.remove(("workers", "sqlite"))
         if not runs:
             parser.error("the workers suite needs PostgreSQL and Redis")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a timeout stops the servers too
     with ThreadPoolExecutor(2) as pool:
         counts = list(pool.map(lambda pair: run(*pair, argv[split + 1 :], alone=len(runs) == 1), runs))
     passed, failed = map(sum, zip(*counts, strict=True))
