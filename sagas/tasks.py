@@ -26,6 +26,10 @@ class EngineTask(Task):  # type: ignore[type-arg]
     typing = False
     throws = (StepRejected, SagaInstance.DoesNotExist)
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Celery's own gives a handed-off task a copy of its request, and then ignores our changes to the chain.
+        return self.run(*args, **kwargs)
+
 
 class LinkTask(EngineTask):
     Request = "sagas.engine.handoff:LinkRequest"
@@ -43,7 +47,6 @@ def compensate(task: LinkTask, saga: str, name: str) -> None:
 
 def _run_link(request: Any, saga: str, name: str, *, undo: bool) -> None:
     hold = holding.hold or Hold(request)
-    request = hold.traced or request  # a handed-off task sees a copy, and Celery would ignore changes to that
     links, request.chain = request.chain, None  # the chain goes on only if the row says that its next link is due
     attempt, hold.claimed = hold.claimed, None
     if not attempt and not handoff.stopping[0]:
@@ -119,9 +122,7 @@ def before_task(task: Any, **kwargs: Any) -> None:
     # So a process keeps its connections for the engine's tasks; a pool's threads keep theirs for one message.
     hold = holding.hold
     task.request.is_eager = bool(hold) or threading.current_thread() is threading.main_thread()
-    if hold:
-        hold.traced = task.request
-    else:
+    if not hold:
         db.freshen()
         holding.hold = Hold(task.request) if isinstance(task, LinkTask) else None
 

@@ -1,6 +1,7 @@
 """Claims a call, runs users' code in the claim's mode, and records what came of it."""
 
 import os
+from asyncio import CancelledError
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from sagas.models import HistoryEntry, OutboxEvent, SagaInstance
 from sagas.saga import definition
 from sagas.steps import Remote
 
+STOPS = (SystemExit, KeyboardInterrupt)  # a process is stopped this way too, so they are recorded and let through
 NextClaim = Callable[[], Sequence[Claim]]  # asked at the checkpoint: a claim to fold into it, or none
 
 
@@ -160,10 +162,10 @@ def run(attempt: Attempt, next_claim: NextClaim = tuple) -> Outcome:
                 )
             elif not (report := _work(attempt)):
                 return Outcome()
-        except (Exception, SystemExit) as error:
+        except (Exception, CancelledError, *STOPS) as error:
             watch(error)
             report = _after_error(attempt, error, wrote=bool(written))
-            if isinstance(error, SystemExit):  # Celery stops a process this way too, so it has to go through
+            if isinstance(error, STOPS):
                 announce(db.persistently(lambda: apply(attempt.row, report) if report else written[0]))
                 raise
 

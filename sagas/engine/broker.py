@@ -10,7 +10,6 @@ from typing import Any
 from uuid import uuid4
 
 from celery import current_app
-from kombu.pools import ProducerPool
 
 from sagas.engine.messages import Chain, Link
 
@@ -115,21 +114,28 @@ def _route(app: Any, task: str, queue: str) -> dict[str, Any]:
 
 
 @cache
-def _pool(app: Any, pid: int) -> Any:
-    """One pool for each process, because a forked child must not share its parent's sockets."""
-    connection = app.connection_for_write(transport_options=BOUNDED, connect_timeout=PATIENCE)
-    return ProducerPool(connection.Pool(limit=32), limit=32, Producer=app.amqp.Producer)
+def _idle_producers(app: Any, pid: int) -> list[Any]:
+    """For each process, because a forked child must not share its parent's sockets."""
+    return []
 
 
 @contextmanager
 def _producer() -> Iterator[Any]:
-    with _pool(_app(), os.getpid()).acquire(block=True, timeout=PATIENCE) as producer:
-        try:
-            yield producer
-        except BaseException:
-            producer.connection.collect()  # it may be dead, or halfway through a reply
-            producer.revive(producer.connection)
-            raise
+    """Not kombu's pool, which binds a producer anew on each use and so doubles the cost of a publish."""
+    app = _app()
+    idle = _idle_producers(app, os.getpid())
+    try:
+        producer = idle.pop()
+    except IndexError:
+        connection = app.connection_for_write(transport_options=BOUNDED, connect_timeout=PATIENCE)
+        producer = app.amqp.Producer(connection, auto_declare=False)
+        producer.sagas_declared = set()
+    try:
+        yield producer
+    except BaseException:
+        producer.connection.collect()  # it may be dead, or halfway through a reply
+        raise
+    idle.append(producer)
 
 
 @contextmanager
@@ -151,4 +157,7 @@ def _publish(
     options = {"argsrepr": repr(args), "kwargsrepr": "{}", **options}
     sent_event = app.conf.task_send_sent_event
     message = app.amqp.create_task_message(str(uuid4()), task, args, kwargs, create_sent_event=sent_event, **options)
-    app.amqp.send_task_message(producer, task, message, **{**route, "retry": False})
+    queue = route.get("queue")
+    declare = () if queue in producer.sagas_declared else None
+    app.amqp.send_task_message(producer, task, message, **{**route, "retry": False, "declare": declare})
+    producer.sagas_declared.add(queue)

@@ -10,6 +10,7 @@ from uuid import UUID
 
 from django.db import Error, InterfaceError, OperationalError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.utils import CursorWrapper
 
 from sagas.engine.runtime import moment
 
@@ -17,7 +18,7 @@ logger = logging.getLogger("sagas")
 T = TypeVar("T")
 
 OUTAGE = 30  # seconds that a worker waits for the database before it leaves the saga to the sweep
-OPEN, ABORTED = 2, 3  # libpq's PQTRANS_INTRANS and PQTRANS_INERROR
+IDLE, OPEN, ABORTED = 0, 2, 3  # libpq's PQTRANS_IDLE, PQTRANS_INTRANS and PQTRANS_INERROR
 MAX_AGE = 60  # seconds that a worker keeps its connections
 
 _opened_at = 0.0
@@ -39,22 +40,24 @@ def time_param(connection: BaseDatabaseWrapper, seconds: float) -> object:
 
 def execute(connection: BaseDatabaseWrapper, sql: str, params: Sequence[Any] = ()) -> int:
     """Run one statement, and return how many rows it changed."""
-
-    def run() -> int:
-        with connection.cursor() as cursor:
-            cursor.execute(sql, params)
-            return int(cursor.rowcount)
-
-    return _waiting_out_busy(connection, run)
+    return int(_waiting_out_busy(connection, lambda: _run(connection, sql, params)).rowcount)
 
 
 def fetch(connection: BaseDatabaseWrapper, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-    def run() -> list[tuple[Any, ...]]:
-        with connection.cursor() as cursor:
-            cursor.execute(sql, params)
-            return list(cursor.fetchall())
+    return list(_waiting_out_busy(connection, lambda: _run(connection, sql, params).fetchall()))
 
-    return _waiting_out_busy(connection, run)
+
+def _run(connection: BaseDatabaseWrapper, sql: str, params: Sequence[Any]) -> CursorWrapper:
+    """Each statement keeps its cursor: psycopg then reuses its adapters, which halves the cost of a checkpoint."""
+    connection.close_if_health_check_failed()
+    cursors: dict[str, CursorWrapper] = vars(connection).setdefault("sagas_cursors", {})
+    cursor = cursors.get(sql)
+    if cursor is None or cursor.cursor.connection is not connection.connection or connection.queries_logged:
+        cursor = connection.cursor()
+        if is_postgres(connection) and not connection.queries_logged:
+            cursors[sql] = cursor
+    cursor.execute(sql, params)
+    return cursor
 
 
 def atomically(alias: str, work: Callable[[], T], token: str = "") -> T:
@@ -69,11 +72,28 @@ def atomically(alias: str, work: Callable[[], T], token: str = "") -> T:
                 execute(connection, "DELETE FROM saga_barrier WHERE 0")
                 transaction.on_commit(lambda: committed.append(True), alias)
             elif token:
-                # The lock dies with the transaction. A pid would not do: a pooler gives it to others.
-                execute(connection, "SELECT pg_advisory_xact_lock(%s::bigint)", [int(token, 16)])
+                return _evictable(connection, work, int(token, 16))
             return work()
 
     return _waiting_out_busy(connection, run, committed)
+
+
+def _evictable(connection: BaseDatabaseWrapper, work: Callable[[], T], lock: int) -> T:
+    """Work under an advisory lock, which dies with the transaction. A pid would not do: a pooler reuses it."""
+    raw = connection.connection
+    libpq = None if connection.savepoint_ids else getattr(raw, "pgconn", None)  # psycopg 3's, when we are outermost
+    if libpq and raw.isolation_level is None and libpq.transaction_status == IDLE:
+        libpq.exec_(b"BEGIN; SELECT pg_advisory_xact_lock(%d)" % lock)  # one round trip instead of two
+    else:
+        libpq = None
+    if not libpq or libpq.transaction_status != OPEN:
+        execute(connection, "SELECT pg_advisory_xact_lock(%s::bigint)", [lock])
+    try:
+        return work()
+    except BaseException:
+        if libpq and libpq.transaction_status in (OPEN, ABORTED):
+            libpq.exec_(b"ROLLBACK")  # psycopg's own rollback would also discard every prepared statement
+        raise
 
 
 def check_intact(alias: str) -> None:

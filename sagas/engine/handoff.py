@@ -40,7 +40,6 @@ class Hold:
     """One message from the broker, and the links that run under it."""
 
     request: Any
-    traced: Any = None  # the running link's request, as Celery's tracer holds it
     began: float = field(default_factory=time.monotonic)
     queue: str = ""
     owed: list[Chain] = field(default_factory=list)  # what a failure made due, for the errback to send

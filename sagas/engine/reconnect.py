@@ -42,9 +42,21 @@ def safely(connection: Any) -> Any:
     return connection
 
 
+def watch_afresh(pool: Any) -> None:
+    """Celery blanks its handle on a dying process, and ends the worker if it meets the blank on reconnecting."""
+    for process in getattr(getattr(pool, "_pool", None), "_pool", ()):  # only prefork has any
+        if getattr(process, "_sentinel_poll", 0) is None:
+            del process._sentinel_poll
+
+
 class Reconnect(bootsteps.Step):
-    """Does both for each connection that a worker's consumer opens."""
+    """Does all that whenever a worker's consumer opens a connection."""
 
     def __init__(self, consumer: Any, **options: Any) -> None:
         ensure_connected = consumer.ensure_connected
-        consumer.ensure_connected = lambda connection: ensure_connected(safely(promptly(connection)))
+
+        def connect(connection: Any) -> Any:
+            watch_afresh(consumer.pool)
+            return ensure_connected(safely(promptly(connection)))
+
+        consumer.ensure_connected = connect

@@ -171,4 +171,4 @@ class Cluster(ExitStack):
             world.wait(lambda last=last: turn.first() != last)
 
     def logs(self):
-        return "\n".join(f"{log}\n{log.read_text(errors='replace')[-2000:]}" for log in self.folder.glob("*.log"))
+        return "\n".join(f"{each.log}\n{each.log.read_text(errors='replace')[-20_000:]}" for each in self.processes)

@@ -17,7 +17,7 @@ AT_ONCE = 8  # fewer than a worker's processes, so that steps which hang leave s
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config):
     if config.option.numprocesses is None and not hasattr(config, "workerinput"):
-        config.option.numprocesses = 4
+        config.option.numprocesses = 7  # one for each configuration
     config.option.dist, config.option.loadgroup = "loadgroup", hasattr(config, "workerinput")
     return (yield)
 

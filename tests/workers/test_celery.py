@@ -40,7 +40,7 @@ def test_steps_are_a_chain_whose_errback_sends_the_compensations_as_a_chain_in_r
         ("reserve", ["charge", "ship"], ""),
         ("charge", ["ship"], "sagas.step"),
         ("ship", [], "sagas.step"),
-        ("undo_charge", ["undo_reserve"], "sagas.failed"),
+        ("undo_charge", ["undo_reserve"], "link_error"),
         ("undo_reserve", [], "sagas.compensate"),
     ]
     sent = [run.notes("sent") for run in one_by_one("COMPENSATED", ship="reject")]

@@ -75,6 +75,16 @@ def test_a_worker_that_holds_unacknowledged_messages_survives_losing_redis(clust
         run.ends("COMPLETED", DONE)
 
 
+@pytest.mark.on("recommended")
+def test_a_worker_survives_losing_redis_while_one_of_its_processes_is_dying(cluster):
+    start("plain", charge="seem_dead effect").ends("COMPLETED", DONE)
+    cluster.let_sweeps_pass(1)
+    cluster.redis.restart(signal.SIGKILL)
+    run = start("plain")
+    run.wait(lambda: run.effects == DONE or not cluster.worker.alive)
+    assert cluster.worker.alive
+
+
 def test_sagas_start_while_redis_is_frozen_and_go_on_when_it_thaws(cluster):
     traffic = Traffic()
     os.kill(cluster.redis.pid, signal.SIGSTOP)

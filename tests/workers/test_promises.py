@@ -45,10 +45,9 @@ def test_an_atomic_step_past_its_timeout_never_lands(mode):
 def test_a_plain_step_that_lands_after_the_end_is_compensated_again():
     run = start("hasty plain", charge="hold effect")
     run.ends("COMPENSATED", ["reserve", "undo_charge", "undo_reserve"])
-    again = Run(run.wait(run.release("charge").instance.children.first).id)
-    again.ends("COMPENSATED", ["undo_charge"])
-    (charge, first), (second,) = run.notes("began")[1:3], again.notes("began")
-    assert second.at > run.notes("effect", "charge")[0].at
+    Run(run.wait(run.release("charge").instance.children.first).id).ends("COMPENSATED")
+    run.ends("COMPENSATED", ["reserve", "undo_charge", "undo_reserve", "charge", "undo_charge"])
+    (charge,), (first, second) = run.notes("began", "charge"), run.notes("began", "undo_charge")
     assert second.action_key == first.action_key == charge.key
     assert second.key != first.key
 

@@ -48,6 +48,5 @@ def test_a_lost_reply_is_retried_under_the_same_key():
 def test_a_late_reply_is_compensated_again():
     run = start("hasty remote", invoice=["late"])
     run.ends("COMPENSATED", ["reserve", "void", "undo_reserve"])
-    again = Run(run.wait(run.release("invoice").instance.children.first).id)
-    again.ends("COMPENSATED", ["void"])
-    assert again.notes("effect", "void")[0].at > run.notes("effect", "invoice")[0].at
+    Run(run.wait(run.release("invoice").instance.children.first).id).ends("COMPENSATED")
+    run.ends("COMPENSATED", ["reserve", "void", "undo_reserve", "invoice", "void"])

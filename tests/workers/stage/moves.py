@@ -5,12 +5,15 @@ one take effect. `undo_charge` scripts its compensation. With no script, a call 
 """
 
 import asyncio
+import fcntl
 import os
 import signal
+import stat
 import sys
 import time
 from contextlib import suppress
 
+from billiard import current_process
 from celery import exceptions
 from django.db import DatabaseError, connections, transaction
 
@@ -94,6 +97,15 @@ class Performance:
 
     def kill(self):
         os.kill(os.getpid(), signal.SIGKILL)
+
+    def seem_dead(self):
+        """Close the pipe by which the worker's parent sees this process exit, as dying does before it can be reaped."""
+        results = os.fstat(current_process()._target.outq._writer.fileno())
+        for fd in range(3, 256):
+            with suppress(OSError):
+                pipe, writing = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_WRONLY
+                if stat.S_ISFIFO(pipe.st_mode) and writing and pipe.st_ino != results.st_ino:
+                    os.close(fd)
 
     def freeze_redis(self):
         os.kill(self.ctx.input["redis"], signal.SIGSTOP)

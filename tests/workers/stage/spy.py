@@ -1,6 +1,7 @@
 """Notes what Celery's own signals say about each saga's tasks, as any monitoring tool would see it."""
 
 import os
+import traceback
 
 from celery import current_task, signals
 
@@ -20,6 +21,8 @@ def publishing(sender, headers, body, **kwargs):
         chain = [label(link["task"], link["args"]) for link in reversed(canvas["chain"] or ())]
         errbacks = [errback["task"] for errback in canvas["errbacks"]]
         by = current_task.name if current_task else ""
+        if any(frame.f_code.co_name == "_call_task_errbacks" for frame, _ in traceback.walk_stack(None)):
+            by = "link_error"
         world.note(args[0], "sent", label(sender, args), id=headers["id"], chain=chain, errbacks=errbacks, by=by)
 
 

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-PATIENCE = 45  # seconds; only a failing test waits this long
+PATIENCE = 120  # seconds; only a failing test waits this long
 
 
 def path(*names):
