@@ -100,7 +100,7 @@ def _tell(row: Row) -> None:
     """Wake the sagas that wait for this one. Each changes in a transaction of its own."""
     progress = row.progress
     waiters = [(saga, LOCK) for saga in locks.release(row)] if progress.locks and progress.ended else []
-    if progress.watched and row.parent and _matters_to_parent(row):
+    if progress.watched and row.parent and _matters_to(row.parent, row):
         waiters.append((row.parent, row.parent_step))
     for saga, step in waiters:
         with suppress(SagaInstance.DoesNotExist):
@@ -108,13 +108,13 @@ def _tell(row: Row) -> None:
     apply(row, Told(progress.news))
 
 
-def _matters_to_parent(row: Row) -> bool:
+def _matters_to(parent: UUID, row: Row) -> bool:
     """An expected end matters only in the last child, which keeps a large family's cost linear."""
     if row.state != (State.COMPENSATED if row.progress.recalled else State.COMPLETED):
         return True
     sagas = SagaInstance.objects
-    siblings = sagas.filter(parent=row.parent, parent_step=row.parent_step, ended_at=None)
-    return not siblings.exists() or sagas.failed().filter(id__in=[row.parent]).exists()
+    siblings = sagas.filter(parent=parent, parent_step=row.parent_step, ended_at=None)
+    return not siblings.exists() or sagas.failed().filter(id=parent).exists()
 
 
 def _write_with_follow_ups(row: Row, decision: Decision) -> Row | None:

@@ -53,6 +53,7 @@ class Worker:
     call: object
     report: object = None  # set once it has done its work
     late_effect: bool = False
+    paused: int = 0  # for this many of its turns
 
 
 class World:
@@ -81,7 +82,7 @@ class World:
         for claim in happenings:
             if isinstance(claim, h.Claim) and (owned := self.progress.running(claim.token)):
                 at, call = owned
-                self.workers.append(Worker(at, call))
+                self.workers.append(Worker(at, call, paused=self.rng.randint(10, 60) * self.chance(0.15)))
                 self.claims[at, call.undo, call.epoch] += not call.closing
         self.observe(before, decision)
         return decision
@@ -109,7 +110,9 @@ class World:
 
     def work(self):
         worker = self.rng.choice(self.workers)
-        if self.chance(0.07) and not worker.late_effect:  # one that is never reported is beyond any engine
+        if worker.paused:
+            worker.paused -= 1
+        elif self.chance(0.07) and not worker.late_effect:  # one that is never reported is beyond any engine
             self.workers.remove(worker)
             if self.chance(0.5):
                 self.apply(h.Crashed(worker.call.message, "killed"))

@@ -22,6 +22,9 @@ def check_each_decision(world, before, decision):
     passed = {e.step for e in world.history if e.event in (Event.SUCCEEDED, Event.SKIPPED) and not e.compensation}
     for at, call in after.calls.items():
         old = before.calls.get(at)
+        just_failed = call.phase is Phase.STUCK and old.phase is Phase.RUNNING and not (old.closing or call.rejected)
+        if just_failed and (call.undo or at == plan.end):
+            assert call.failures >= call.budget, "a person is called only when the budget is spent"
         if call.undo or at == plan.end or call.phase is not Phase.RUNNING or (old and old.token == call.token):
             continue
         assert call.closing or not after.cause, "no action starts once the saga has turned back"
@@ -60,12 +63,12 @@ def check_the_end(world):
 @pytest.mark.parametrize("batch", range(10))
 def test_every_saga_ends_completed_or_undone_whatever_happens(batch):
     seen = Counter()
-    for seed in range(batch * 400, (batch + 1) * 400):
+    for seed in range(batch * 300, (batch + 1) * 300):
         rng = random.Random(seed)
         world = World(rng)
         world.observe = lambda before, decision, world=world: check_each_decision(world, before, decision)
         try:
-            world.run(storm=rng.randint(0, 150))
+            world.run(storm=rng.randint(0, 250))
             check_the_end(world)
         except AssertionError as error:
             error.add_note("\n".join(map(str, [f"seed {seed}", world.plan.text, world.progress, *world.history])))
