@@ -15,7 +15,10 @@ import psutil
 import redis
 
 from benchmarks.chaos import TIMEOUT
+from benchmarks.chaos.marks import mark
 from benchmarks.chaos.stack import Process, Stack
+
+AIM = 0.5  # seconds for which a fault waits to catch its worker inside a task
 
 
 @dataclass(frozen=True)
@@ -74,27 +77,34 @@ class Faults:
         for name, kind, strike in drawn:
             target = self.random.choices(workers, shares)[0] if kind == "worker" else kind
             own = random.Random(self.random.random())  # faults overlap, so they cannot share a generator
-            ready = partial(self.children, target) if kind == "worker" else lambda: True
+            ready = partial(self.consumes, target) if kind == "worker" else lambda: True
             faults.append(Fault(name, target, partial(strike, target, own), ready))
         return faults
-
-    def children(self, target: str) -> list[psutil.Process]:
-        """A worker's live children, those that are running first."""
-        with suppress(psutil.NoSuchProcess):
-            states = {child: child.status() for child in psutil.Process(self.process(target).popen.pid).children()}
-            alive = [child for child in states if states[child] != psutil.STATUS_ZOMBIE]
-            return sorted(alive, key=lambda child: states[child] != psutil.STATUS_RUNNING)
-        return []
 
     def process(self, target: str) -> Process:
         return self.stack.processes[target]
 
+    def consumes(self, target: str) -> bool:
+        return mark("ready", self.process(target).popen.pid).exists()
+
+    def aim(self, target: str) -> list[psutil.Process]:
+        """The worker's children that are inside a task, or all of them if none is within a moment."""
+        children, until = [], time.monotonic() + AIM
+        with suppress(psutil.NoSuchProcess):
+            children = psutil.Process(self.process(target).popen.pid).children()
+        while children and time.monotonic() < until:
+            if busy := [child for child in children if mark("busy", child.pid).exists()]:
+                return busy
+            time.sleep(0.002)
+        return children
+
     def signal_child(self, target: str, how: signal.Signals) -> psutil.Process:
         while True:
-            for child in self.children(target):
+            for child in self.aim(target):
                 with suppress(psutil.NoSuchProcess):
-                    child.send_signal(how)
-                    return child
+                    if child.status() != psutil.STATUS_ZOMBIE:
+                        child.send_signal(how)
+                        return child
             self.stack.revive(target)
             time.sleep(0.05)
 
@@ -110,12 +120,14 @@ class Faults:
             child.resume()
 
     def pause(self, target: str, random: random.Random) -> Iterator[None]:
+        self.aim(target)
         self.process(target).signal_group(signal.SIGSTOP)
         yield
         time.sleep(TIMEOUT + random.uniform(0.5, 3))
         self.process(target).signal_group(signal.SIGCONT)
 
     def restart(self, target: str, random: random.Random, warm: bool) -> Iterator[None]:
+        self.aim(target)
         self.process(target).popen.send_signal(signal.SIGTERM if warm else signal.SIGKILL)
         yield
         self.process(target).stop(grace=4 * TIMEOUT)

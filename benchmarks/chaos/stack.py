@@ -14,7 +14,7 @@ from sagaproject.environment import DATABASE_VARIABLES
 from sagaproject.servers import Postgres, Redis
 
 ROOT = Path(__file__).parents[2]
-INHERITED = ("PATH", "HOME", "LANG", "TMPDIR")  # nothing that could name a real database, provider or mail server
+INHERITED = ("PATH", "HOME", "LANG")  # nothing that could name a real database, provider or mail server
 Host = Callable[[], AbstractContextManager[object]]  # entered to start a process somewhere else
 
 
@@ -73,6 +73,7 @@ class Stack(ExitStack):
             DJANGO_SETTINGS_MODULE="benchmarks.chaos.settings",
             CELERY_SKIP_CHECKS="1",  # they are half of a worker's start
             DATA_DIR=str(self.folder),
+            TMPDIR=str(self.folder),  # where kombu dumps the messages that it cannot give back
             SECRET_KEY="chaos",
             PAYMENT_PROVIDER="sandbox",
             CARRIER="sandbox",
@@ -85,7 +86,9 @@ class Stack(ExitStack):
         app = "benchmarks.chaos.billing" if name == "billing" else "sagaproject"
         options = [f"--queues={','.join(queues)}", f"--concurrency={children}", f"--hostname={name}@chaos"]
         alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
-        self._add(name, host, f"--app={app}", "worker", "--pool=prefork", *options, *alone)
+        self._add(
+            name, host, f"--app={app}", "worker", "--pool=prefork", "--include=benchmarks.chaos.marks", *options, *alone
+        )
 
     def beat(self, host: Host = nullcontext) -> None:
         # Its schedule stays in memory: Celery's file does not survive being killed in the middle of a write.

@@ -16,7 +16,7 @@ from django.db.models import Count
 
 from benchmarks.chaos import provider
 from benchmarks.chaos.judge import Case
-from sagas.context import _key
+from sagas.console.report import keys
 from sagas.core.happenings import Event
 from sagas.core.state import Phase
 from sagas.errors import NotAllowed
@@ -110,7 +110,8 @@ class Subject(ABC):
                     self.needless.add(f"{saga} was FAILED though {name} had attempts left: {saga.last_error}")
                 with suppress(NotAllowed):  # a late result got there first
                     if call.unknown and not call.undo and (call.budget == 1 or call.rejected):
-                        saga.resolve(name, self.happened(saga, name, _key(saga.id, name, False, call.epoch)))
+                        (shown,) = keys(saga)  # what the admin shows
+                        saga.resolve(name, self.happened(saga, name, shown["key"]))
                     else:
                         saga.resume()
 
@@ -118,7 +119,7 @@ class Subject(ABC):
         raise AssertionError(f"No step of {saga} should need looking up, but {step} does: {saga.last_error}")
 
     def interruptions(self) -> int:
-        """How many attempts the faults cut short: a run with none would prove nothing."""
+        """How many attempts crashed or passed their timeout: a run with none would prove little."""
         return HistoryEntry.objects.filter(
             event__in=(Event.TIMED_OUT.value, Event.CRASHED.value), attempt__gt=0
         ).count()
