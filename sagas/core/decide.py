@@ -129,7 +129,7 @@ def _late(d: Decision, ghost: Ghost, report: h.Succeeded | h.Failed) -> str | No
         return STALE
     if node.undo and not p.outcome:
         p.owed.append((at, p.next_serial()))
-    elif node.undo or (node.pivot and late.result_json is not None):
+    elif node.undo or node.pivot:
         d.follow_ups.append(at)
     return STALE
 

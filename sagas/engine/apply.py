@@ -125,7 +125,7 @@ def _write_with_follow_ups(row: Row, decision: Decision) -> Row | None:
         type, epochs = f"{row.type}:late", {0: row.progress.epochs.get(at, 0)}
         progress = Progress(cause="late_effect", origin=str(row.id), epochs=epochs, done=[(0, 0)] if node.undo else [])
         own = Row(store.new_id(), type, plan_for(type, plan.dump([node])), progress, parent=row.id)
-        stuck = "" if node.undo else "It succeeded after the saga was undone, and has no compensation."
+        stuck = "" if node.undo else "It may have taken effect after the saga was undone, and has no compensation."
         if created := create(own, row.stored_input(), stuck):
             after_commit(announce, created[0])
     return after
