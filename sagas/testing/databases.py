@@ -86,9 +86,8 @@ def rows_where(condition: str) -> list[store.Row]:
 
 
 def next_timer() -> float | None:
-    timer: float | None
     [(timer,)] = fetch(connections[ENGINE], "SELECT MIN(due_at) FROM saga_instance WHERE due_at IS NOT NULL")
-    return timer
+    return None if timer is None else float(timer)
 
 
 def has_leftovers(alias: str) -> bool:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from uuid import UUID
 
 from sagas.core.state import Phase
+from sagas.engine import store
 from sagas.engine.store import Row
 from sagas.errors import NotAllowed
 from sagas.models import SagaInstance
@@ -22,11 +23,15 @@ class Person:
         self._visits: Counter[Key] = Counter()
         self._effects: dict[tuple[Key, int], object] = {}
 
-    def saw_fault(self, call: Call) -> None:
-        self._struck.add(_key(call))
+    def saw_fault(self, row: Row, at: int, undo: bool) -> None:
+        self._struck.add((row.id, at, undo))
+        if row.parent and row.parent_step:  # past its pivot, a parent is stuck when a fault undoes its child
+            parent = store.read(row.parent)
+            self.saw_fault(parent, parent.plan.index[row.parent_step], False)
 
     def saw_effect(self, call: Call) -> None:
-        self._effects[_key(call), call.attempt.call.epoch] = call.result
+        attempt = call.attempt
+        self._effects[(attempt.row.id, attempt.at, attempt.call.undo), attempt.call.epoch] = call.result
 
     def attend(self, rows: Sequence[Row]) -> tuple[Row, str] | None:
         """See to one call that faults left stuck, and say what was done. One stuck by itself is the saga's bug."""
@@ -50,7 +55,3 @@ class Person:
         happened = not call.mode and (key, call.epoch) in self._effects
         instance.resolve(step, happened, None if call.undo else self._effects.get((key, call.epoch)))
         return f"found out that {step} had {'' if happened else 'not '}happened, and resolved it so"
-
-
-def _key(call: Call) -> Key:
-    return call.attempt.row.id, call.attempt.at, call.attempt.call.undo

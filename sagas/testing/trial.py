@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 from uuid import UUID
 
 from sagas import values
-from sagas.core.happenings import Cancel
+from sagas.core.happenings import Cancel, Event
 from sagas.core.plan import Kind
 from sagas.core.state import Phase
 from sagas.engine import store
 from sagas.engine.apply import submit
 from sagas.engine.store import Row
-from sagas.models import SagaInstance
+from sagas.models import HistoryEntry, SagaInstance
 from sagas.testing.calls import Call
 from sagas.testing.databases import Databases, rows_where
 from sagas.testing.faults import Fault, Mishap
@@ -66,7 +66,11 @@ class Trial(World):
 
     def fingerprint(self) -> int:
         """Equal in runs that users' code could not tell apart."""
-        return hash((*self._trace, *SagaInstance.objects.order_by("-id").values_list("state", "reason")[:100]))
+        sagas = SagaInstance.objects.filter(id__in=self._labels).order_by("id")
+        # Where a cancel or the deadline fell shows in the calls that were made, and in the reason.
+        history = HistoryEntry.objects.filter(saga__in=sagas).exclude(event__in=(Event.CANCELLED, Event.DEADLINE))
+        events = history.order_by("id").values_list("step", "event")
+        return hash((*self._trace, *events, *sagas.values_list("state", "reason")))
 
     def started(self, instance: SagaInstance) -> None:
         super().started(instance)
@@ -83,7 +87,7 @@ class Trial(World):
         if fault.mishap:
             if fault.mishap not in AFTER:
                 self.story.append(f"FAULT: {call.words(fault.mishap)}{f' ({fault.error!r})' if fault.error else ''}")
-            self.person.saw_fault(call)
+            self.person.saw_fault(call.attempt.row, call.attempt.at, call.attempt.call.undo)
             self._trace.append((call.site, fault.mishap))
         return fault
 
@@ -140,13 +144,19 @@ class Trial(World):
         if self.held and not busy:  # the latest that matters: all that the timeout set off is over
             self.jobs.append(self.held.pop(0))
             return True
-        if not self.held and (done := self.person.attend(rows)):
-            self.story.append(f"{self.label(done[0].id, done[0].type)} was FAILED, so a person {done[1]}")
+        if self._attend(rows):
             return True
         if rows and (act := self.choose("idle", lambda: self._anytime(rows, "while nothing was due", ()))):
             act()
             return True
         return super().wait()
+
+    def _attend(self, rows: list[Row]) -> bool:
+        """A person finds out the truth only once no attempt is hanging."""
+        if self.held or not (done := self.person.attend(rows)):
+            return False
+        self.story.append(f"{self.label(done[0].id, done[0].type)} was FAILED, so a person {done[1]}")
+        return True
 
     def _before(self, job: Job) -> Options[Act]:
         rows = open_rows()
@@ -200,7 +210,11 @@ class Trial(World):
         else:
             self.blame(words)
         self.clock = max(self.clock, until - MOMENT * during)
+        for row in rows_where(f"due_at <= {self.clock!r}"):
+            for at, call in row.progress.calls.items():
+                self.person.saw_fault(row, at, call.undo)
         self.tick()
+        self._attend(open_rows())  # at once, so that a wait past the pivot can still hear its signal
 
     def _lose(self, job: Job) -> None:
         self.blame(f"the message for {job.title} was lost")

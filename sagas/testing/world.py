@@ -3,6 +3,7 @@
 import logging
 import math
 import random
+import re
 import time
 import weakref
 from collections import Counter, deque
@@ -14,6 +15,7 @@ from typing import Any
 from uuid import UUID
 
 from sagas.core.happenings import Tick
+from sagas.core.plan import LOCK
 from sagas.engine import attempts, outbox, sweep
 from sagas.engine.apply import submit
 from sagas.engine.attempts import Attempt
@@ -106,6 +108,7 @@ class World(Runtime):
         label = self.label(link.saga, link.type)
         if name == link.type:  # a subscriber
             return label
+        name = "the taking of the locks" if name == LOCK else re.sub("(.*):when$", r"the condition of \1", name)
         return name if link.saga == next(iter(self._labels)) else f"{name} of {label}"
 
     # Workers.

@@ -1,5 +1,8 @@
 """What `explore` tries, and that a right saga never fails it."""
 
+import itertools
+import random
+
 import pytest
 from django.db import transaction
 
@@ -8,7 +11,9 @@ from sagas.engine import runtime
 from sagas.events import publish, subscribe
 from sagas.models import Lock, OutboxEvent, SagaInstance
 from sagas.testing import SearchCutShort, explore
+from sagas.testing.trial import KINDS
 from tests.engine.behaviour.helpers import named, raising, step
+from tests.engine.kit.conftest import DEEP
 from tests.engine.lab.models import Effect
 
 pytestmark = pytest.mark.django_db(databases="__all__")
@@ -45,7 +50,8 @@ class Books:
             endings.add((instance.state, instance.reason))
             assert sorted(self.held.values()) == (sorted(completed) if instance.state == "COMPLETED" else [])
 
-        assert explore(scenario, check, depth=depth, stubs={}).complete
+        Saga("the other service", Step(Remote("take"), compensate=Remote("give_back")))
+        assert explore(scenario, check, depth=depth, stubs={"take": self.take, "give_back": self.give_back}).complete
         return endings
 
 
@@ -59,9 +65,10 @@ def books():
 
 def test_a_right_saga_passes_with_an_at_most_once_pivot_and_steps_after_it(books):
     saga = Saga("s", books.step("a"), books.step("b", pivot=True), books.step("c", compensate=None), deadline=900)
-    assert books.explore(saga, "abc", depth=2) == EVERY_ENDING
+    assert books.explore(saga, "abc", depth=DEEP) == EVERY_ENDING
 
 
+@pytest.mark.sqlite
 def test_a_right_saga_passes_when_faults_spend_its_budgets(books):
     saga = Saga("s", books.step("a", compensate_retry=Retry(1)), books.step("b", pivot=True, retry=Retry(2)))
     assert books.explore(saga, "ab", depth=2) >= {("COMPLETED", ""), ("COMPENSATED", "error")}
@@ -70,6 +77,16 @@ def test_a_right_saga_passes_when_faults_spend_its_budgets(books):
 def test_a_pivot_that_refuses_after_an_unknown_attempt_is_no_bug(books):
     saga = Saga("s", books.step("a"), Step(raising(Reject("no")), name="b", pivot=True, retry=Retry(3)))
     assert ("COMPENSATED", "no") in books.explore(saga, "", depth=1)
+
+
+def test_past_the_pivot_a_child_that_faults_undo_and_a_wait_that_they_outlast_are_no_bugs(books):
+    child = Child(Saga("kid", books.step("a"), deadline=30))
+    saga = Saga("s", books.step("p", pivot=True), child, WaitFor("ok", timeout=3600))
+
+    def approve(h, instance):
+        h.meanwhile(lambda: instance.signal("ok"))
+
+    assert ("COMPLETED", "") in books.explore(saga, "pa", depth=1, arrange=approve)
 
 
 def test_branches_pass(books):
@@ -83,11 +100,8 @@ def test_children_pass(books):
 
 
 def test_remote_steps_pass_with_late_lost_and_repeated_replies(books):
-    def answer(h, instance):
-        h.stubs.update({"take": books.take, "give_back": books.give_back})
-
     saga = Saga("s", Step(Remote("take"), compensate=Remote("give_back")), deadline=900)
-    assert books.explore(saga, ["take"], depth=2, arrange=answer) == EVERY_ENDING
+    assert books.explore(saga, ["take"], depth=DEEP) == EVERY_ENDING
 
 
 def test_a_signal_is_tried_early_in_time_and_too_late(books):
@@ -101,6 +115,51 @@ def test_a_signal_is_tried_early_in_time_and_too_late(books):
     assert answers >= {(False, True), (True, True), (False, False)}
 
 
+def test_a_fault_that_changes_only_a_result_is_still_combined_with_others():
+    seen = []
+    last = Step(lambda ctx: ctx.results["ok"], name="a", compensate=lambda ctx: seen.append(ctx.results["ok"]))
+    saga = Saga("s", WaitFor("ok", timeout=60, on_timeout="continue"), last)
+
+    def scenario(h):
+        instance = saga.start()
+        h.meanwhile(lambda: instance.signal("ok", "signalled"))
+
+    explore(scenario, lambda _: None, depth=2, without=KINDS - {"timer", "error-after"})
+    assert set(seen) == {"signalled", None}
+
+
+def random_saga(books, seed):
+    """A right saga of nested constructs, and the steps that it holds once it has completed."""
+    dice, numbers = random.Random(seed), itertools.count()
+
+    def part(depth):
+        name, kind = (
+            f"n{next(numbers)}",
+            dice.choice(["parallel", "child"] * depth + ["step", "step", "remote", "sleep"]),
+        )
+        if kind == "sleep":
+            return Sleep(name, 100), []
+        if kind == "remote":
+            return Step(Remote("take"), name=name, compensate=Remote("give_back"), retry=Retry(2)), [name]
+        if kind == "step":
+            runs = dice.random() < 0.8
+            return books.step(name, retry=Retry(dice.randint(1, 2)), when=lambda ctx: runs), [name] * runs
+        (one, held), (other, more) = part(depth - 1), part(0)
+        return Parallel(one, other) if kind == "parallel" else Child(Saga(name, one, other)), held + more
+
+    (first, held), (second, more) = part(2), part(0)
+    parts = [first, second]
+    if dice.random() < 0.5:
+        parts.insert(dice.randrange(3), books.step("pivot", pivot=True))
+    return Saga("s", *parts, deadline=900), held + more + ["pivot"] * (len(parts) - 2)
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize("seed", range(3))
+def test_right_sagas_of_any_shape_pass(books, seed):
+    assert ("COMPLETED", "") in books.explore(*random_saga(books, seed), depth=1)
+
+
 def test_atomic_steps_take_effect_exactly_once_in_each_database():
     saga = Saga("s", step("a", atomic="other"), step("b", atomic=True), on_end=lambda instance: None)
 
@@ -109,7 +168,7 @@ def test_atomic_steps_take_effect_exactly_once_in_each_database():
             undone = ([], [name, f"undo_{name}"])
             assert Effect.of(instance, alias) in ([[name]] if instance.state == "COMPLETED" else undone)
 
-    explore(lambda h: saga.start(), check, depth=2)
+    explore(lambda h: saga.start(), check, depth=DEEP)
 
 
 def test_sagas_that_share_a_lock_never_overlap():
@@ -159,7 +218,7 @@ def test_each_run_starts_from_the_same_databases_and_leaves_nothing():
 
 
 def test_depth_zero_is_the_clean_run_and_more_depth_tries_more(books):
-    saga = Saga("s", books.step("a"))
+    saga = Saga("s", books.step("a", pivot=True))
     runs = [explore(lambda h: saga.start(), lambda _: None, depth=depth).runs for depth in (0, 1, 2, 2)]
     assert 1 == runs[0] < runs[1] < runs[2] == runs[3]
 

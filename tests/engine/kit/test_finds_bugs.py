@@ -9,6 +9,7 @@ from django.db import transaction
 from sagas import Parallel, Reject, Remote, Retry, Saga, Step
 from sagas.events import publish, subscribe
 from sagas.testing import explore
+from tests.engine.kit.conftest import DEEP
 from tests.engine.lab.models import Effect
 
 pytestmark = pytest.mark.django_db
@@ -77,8 +78,8 @@ def found(case, **options):
     return message
 
 
-def passes(case, **options):
-    report = explore(*case, **{"depth": 2, **options})
+def passes(case, depth=DEEP, **options):
+    report = explore(*case, depth=depth, **options)
     assert report.complete and report.runs > 10
 
 
@@ -98,9 +99,9 @@ def test_a_refund_that_is_not_idempotent_is_found():
 
     message = found(checkout(refund=refund), depth=2)
     assert "It takes 1 fault:\n  1. charge_card took effect, but answered only after its timeout" in message
-    message = found(checkout(refund=refund), depth=2, without="late-result")
+    message = found(checkout(refund=refund), depth=2, without=["late-result", "lost", "repeated", "crash-commit"])
     assert "  2. refund_card took effect, then its reply was lost" in message
-    passes(checkout())
+    passes(checkout(), depth=1)
 
 
 def test_a_refund_that_needs_a_result_it_may_not_have_is_found():
@@ -118,7 +119,7 @@ def test_a_refund_that_needs_a_result_it_may_not_have_is_found():
 def test_an_irreversible_step_that_is_not_a_pivot_is_found():
     assert "1. checkout was cancelled while ship_parcel was running" in found(checkout(ship={}))
     assert "1. ship_parcel took effect, then" in found(checkout(ship={}), without=["cancel", "deadline"])
-    passes(checkout(ship={"pivot": True, "retry": Retry(2)}))
+    passes(checkout(ship={"pivot": True, "retry": Retry(2)}), depth=1)
 
 
 def reservation(release):

@@ -7,6 +7,7 @@ from tests.engine.pages import blocks, examples, run_test, tests_on
 PAGES = ["docs/testing.md", "docs/constructs.md", "docs/events.md"]
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize(("path", "name"), [(path, name) for path in PAGES for name in tests_on(path)])
 def test_the_page_s_test_passes(path, name, request, db):
     with examples(path) as module:
