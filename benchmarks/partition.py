@@ -81,7 +81,7 @@ class Network(ExitStack):
             finally:
                 enter(home.fileno())
 
-    def cut(self, host: str, other: str | None, seconds: float) -> Iterator[None]:
+    def cut(self, host: str, other: str | None, seconds: float) -> None:
         """Drop packets silently, which is the hard case: neither end is told."""
 
         def rules(verb: str) -> None:
@@ -90,7 +90,6 @@ class Network(ExitStack):
                 ip("-n", self.namespace("router"), "rule", verb, "from", source, "to", target, "blackhole")
 
         rules("add")
-        yield
         time.sleep(seconds)
         rules("delete")
 

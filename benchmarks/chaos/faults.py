@@ -1,4 +1,4 @@
-"""The faults. Each is a generator that strikes, yields, and then puts things right as an operator would."""
+"""The faults. Each strikes, and then puts things right as an operator would."""
 
 import json
 import random
@@ -6,7 +6,7 @@ import signal
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -25,7 +25,7 @@ AIM = 0.5  # seconds for which a fault waits to catch its worker inside a task
 class Fault:
     name: str
     target: str  # no other fault touches it meanwhile
-    strike: Callable[[], Iterator[None]]
+    strike: Callable[[], None]
     ready: Callable[[], object] = lambda: True  # whether there is anything to strike yet
 
 
@@ -55,7 +55,7 @@ class Faults:
 
     def draw(self, count: int) -> list[Fault]:
         """Every kind once, then more by weight, in a seeded order."""
-        kinds: dict[tuple[str, str, Callable[[str, random.Random], Iterator[None]]], int] = {
+        kinds: dict[tuple[str, str, Callable[[str, random.Random], None]], int] = {
             ("kill a child", "worker", self.kill_child): 20,
             ("kill a worker", "worker", partial(self.restart, warm=False)): 10,
             ("pause a worker", "worker", self.pause): 8,
@@ -108,54 +108,46 @@ class Faults:
             self.stack.revive(target)
             time.sleep(0.05)
 
-    def kill_child(self, target: str, random: random.Random) -> Iterator[None]:
+    def kill_child(self, target: str, random: random.Random) -> None:
         self.signal_child(target, signal.SIGKILL)
-        yield
 
-    def pause_child(self, target: str, random: random.Random) -> Iterator[None]:
+    def pause_child(self, target: str, random: random.Random) -> None:
         child = self.signal_child(target, signal.SIGSTOP)
-        yield
         time.sleep(TIMEOUT + random.uniform(0.5, 3))
         with suppress(psutil.NoSuchProcess):
             child.resume()
 
-    def pause(self, target: str, random: random.Random) -> Iterator[None]:
+    def pause(self, target: str, random: random.Random) -> None:
         self.aim(target)
         self.process(target).signal_group(signal.SIGSTOP)
-        yield
         time.sleep(TIMEOUT + random.uniform(0.5, 3))
         self.process(target).signal_group(signal.SIGCONT)
 
-    def restart(self, target: str, random: random.Random, warm: bool) -> Iterator[None]:
+    def restart(self, target: str, random: random.Random, warm: bool) -> None:
         self.aim(target)
         self.process(target).popen.send_signal(signal.SIGTERM if warm else signal.SIGKILL)
-        yield
         self.process(target).stop(grace=4 * TIMEOUT)
         self.process(target).start()
 
-    def restart_server(self, target: str, random: random.Random, how: signal.Signals) -> Iterator[None]:
+    def restart_server(self, target: str, random: random.Random, how: signal.Signals) -> None:
         server = getattr(self.stack, target)
         server.stop(how)
-        yield
         time.sleep(random.uniform(0, 1))
         server.start()
 
-    def freeze(self, target: str, random: random.Random) -> Iterator[None]:
+    def freeze(self, target: str, random: random.Random) -> None:
         server = psutil.Process(self.stack.redis.pid)
         server.suspend()
-        yield
         time.sleep(random.uniform(0.5, 2))
         server.resume()
 
-    def flush(self, target: str, random: random.Random) -> Iterator[None]:
+    def flush(self, target: str, random: random.Random) -> None:
         self.client.flushall()
-        yield
 
-    def duplicate(self, target: str, random: random.Random) -> Iterator[None]:
+    def duplicate(self, target: str, random: random.Random) -> None:
         """Deliver again the newest messages, which race their twins, and some from long ago."""
         seen = list(self.broker.seen)
         for queue, text in seen[-15:] + random.choices(seen, k=15):
             message = json.loads(text)
             message["properties"]["delivery_tag"] = str(uuid.uuid4())  # the same task id, as when a publish is retried
             random.choice([self.client.lpush, self.client.rpush])(queue, json.dumps(message))
-        yield

@@ -74,13 +74,14 @@ class Trial:
         return Result(verdicts, problems, mismatches, struck, *counts, self.stack.exits, seconds)
 
     def load(self, jobs: int, faults: Sequence[Fault]) -> None:
-        """Strike each fault just after a batch of jobs has started, while earlier faults may still last."""
+        """Strike each fault in the middle of a batch of jobs, while earlier faults may still last."""
         for count, fault in enumerate(faults, 1):
             time.sleep(GAP)
             busy = self.stack.busy[fault.target]
             self.wait(lambda: not busy.locked() and fault.ready())  # noqa: B023
-            self.start(jobs * count // len(faults))
+            self.start(jobs * (2 * count - 1) // (2 * len(faults)))
             self.strike(fault)
+            self.start(jobs * count // len(faults))
         self.start(jobs)
 
     def start(self, up_to: int) -> None:
@@ -91,18 +92,17 @@ class Trial:
         self.broker.remember()
 
     def strike(self, fault: Fault) -> Future[float]:
-        """Strike now, and mend in the background. The future gives the time at which that was done."""
+        """Strike and mend in the background. The future gives the time at which that was done."""
 
         def mend() -> float:
             try:
-                next(rest, None)
+                fault.strike()
             finally:
                 busy.release()
             return time.monotonic()
 
-        busy, rest = self.stack.busy[fault.target], fault.strike()
+        busy = self.stack.busy[fault.target]
         busy.acquire()
-        next(rest)
         self.background.append(mended := self.pool.submit(mend))
         return mended
 
