@@ -1,4 +1,4 @@
-"""Migration operations for the tables that belong in every database."""
+"""What the engine's migrations need beyond Django's operations."""
 
 from typing import Any
 
@@ -10,3 +10,12 @@ class CreateModelEverywhere(migrations.CreateModel):
 
     def allow_migrate_model(self, connection_alias: Any, model: Any) -> bool:
         return True
+
+
+def compress_quickly(apps: Any, editor: Any) -> None:
+    """PostgreSQL's default compression takes longer over a 100 kB input than a whole saga does."""
+    if editor.connection.vendor == "postgresql":
+        editor.execute("""DO $$ BEGIN
+            ALTER TABLE saga_instance ALTER context SET COMPRESSION lz4, ALTER plan SET COMPRESSION lz4;
+            ALTER TABLE saga_history ALTER result_json SET COMPRESSION lz4;
+        EXCEPTION WHEN feature_not_supported THEN NULL; END $$""")

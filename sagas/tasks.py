@@ -1,7 +1,7 @@
 """The engine's Celery tasks. Each parses a message and calls the engine; none trusts that the message is due."""
 
 import threading
-from typing import Any
+from typing import Any, NoReturn
 from uuid import UUID
 
 from celery import Task, shared_task, signals
@@ -9,7 +9,7 @@ from celery.exceptions import Ignore
 
 from sagas import values
 from sagas.conf import setting
-from sagas.core.happenings import Crashed, Event
+from sagas.core.happenings import Crashed, Event, Failed
 from sagas.engine import attempts, broker, db, handoff, messages, reconnect, remote, runtime, sweep
 from sagas.engine.apply import submit
 from sagas.engine.handoff import Hold, holding
@@ -58,18 +58,22 @@ def _run_link(request: Any, saga: str, name: str, *, undo: bool) -> None:
 
     if failure := outcome.failure:
         hold.owed = outcome.chains
-        if failure.event is Event.REJECTED:
-            raise StepRejected(failure.reason)
-        request.ignore_result = False  # an error is worth a row in the result backend
-        error = StepFailed(failure.error)
-        error.add_note(failure.traceback)
-        raise error
+        _fail(request, failure)
     if outcome.next:
         hold.claimed, hold.next = outcome.next, messages.chain(outcome.next.row, outcome.next.at)
     elif links and len(outcome.chains) == 1 and links[-1] == broker.link_signature(outcome.chains[0][0]):
         request.chain = links
         return
     runtime.current.send(outcome.chains)
+
+
+def _fail(request: Any, failure: Failed) -> NoReturn:
+    if failure.event is Event.REJECTED:
+        raise StepRejected(failure.reason)
+    request.ignore_result = False  # an error is worth a row in the result backend
+    error = StepFailed(failure.error)
+    error.add_note(failure.traceback)
+    raise error
 
 
 @shared_task(name="sagas.failed", base=EngineTask)

@@ -34,7 +34,18 @@ def workers():
     worker = [*CELERY, "worker", "-I", f"benchmarks.compare.{settings.TRIAL.contender.module}", "--without-mingle"]
     beat = [*CELERY, "beat", "-s", f"{tempfile.mkdtemp(dir='.')}/schedule"]
     if WORKLOAD.wait:
-        return [beat] + [[*worker, "-P", "threads", "-c", "64", "-n", f"worker{n}"] for n in range(2)]
+        return [beat] + [
+            [
+                *worker,
+                "-P",
+                "threads",
+                "-c",
+                str(settings.TRIAL.contender.options.get("threads", 20)),
+                "-n",
+                f"worker{n}",
+            ]
+            for n in range(2)
+        ]
     return [beat, [*worker, "-c", str(settings.TRIAL.contender.options.get("processes", 2))]]
 
 

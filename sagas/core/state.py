@@ -106,7 +106,7 @@ class Progress:
         return _ADAPTER.validate_json(text)
 
     def copy(self) -> "Progress":
-        return _ADAPTER.validate_json(_ADAPTER.dump_json(self, exclude_defaults=True))
+        return self.load(self.dump())
 
     @property
     def ended(self) -> bool:

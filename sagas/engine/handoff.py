@@ -20,7 +20,7 @@ from sagas.engine import broker, runtime
 from sagas.engine.attempts import Attempt, new_token
 from sagas.engine.messages import Chain
 
-BRIEFLY = 0.1  # seconds for which a worker may hold one message and still take on another link
+BRIEFLY = 0.25  # seconds for which a worker may hold one message and still take on another link
 
 stopping = mmap.mmap(-1, 1)  # shared with forked children, which otherwise never hear of a warm shutdown
 

@@ -1,7 +1,7 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-from sagas.migration_operations import CreateModelEverywhere
+from sagas.migration_operations import CreateModelEverywhere, compress_quickly
 
 
 class Migration(migrations.Migration):
@@ -286,4 +286,5 @@ class Migration(migrations.Migration):
                 name="saga_history_setbacks",
             ),
         ),
+        migrations.RunPython(compress_quickly, migrations.RunPython.noop, hints={"model_name": "sagainstance"}),
     ]
