@@ -35,7 +35,7 @@ class StepFailed(Exception):
     """What Celery sees of an attempt's error: a summary that any result backend can store."""
 
     @property
-    def __traceback__(self) -> TracebackType | None:  # type: ignore[override]
+    def __traceback__(self) -> TracebackType | None:
         # Only the last frame. Celery copies every frame's line table, which for its own takes a millisecond and 100 kB.
         last: TracebackType | None = super().__traceback__
         while last and last.tb_next:
