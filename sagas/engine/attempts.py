@@ -5,7 +5,7 @@ from asyncio import CancelledError
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 from celery.exceptions import SoftTimeLimitExceeded
@@ -27,6 +27,7 @@ from sagas.saga import definition
 from sagas.steps import Remote
 
 STOPS = (SystemExit, KeyboardInterrupt)  # a process is stopped this way too, so they are recorded and let through
+T = TypeVar("T")
 NextClaim = Callable[[], Sequence[Claim]]  # asked at the checkpoint: a claim to fold into it, or none
 
 
@@ -41,7 +42,7 @@ class Attempt:
         self.row, self.at, self.call, self.node = row, at, row.progress.calls[at], row.plan.nodes[at]
         self.function = row.plan.functions[at, self.call.undo]
         self.events: list[OutboxEvent] = []
-        self.returned = self.under_test = False
+        self.called = self.returned = self.under_test = False
 
     @classmethod
     def of(cls, row: Row, token: str) -> "Attempt | None":
@@ -89,7 +90,7 @@ class Attempt:
 
     def call_function(self) -> str:
         """Run the user's function, and return its result as it will be stored."""
-        self.events, self.returned = [], False
+        self.events, self.called, self.returned = [], True, False
         self.under_test = not self.call.mode and connections[ENGINE].in_atomic_block  # a worker holds no transaction
         argument: object = self.context()
         if self.node.kind is Kind.END:
@@ -101,6 +102,10 @@ class Attempt:
             return "true" if result else "false"
         # No later step reads these, so whatever they return must not fail them.
         return "null" if self.call.undo or self.node.kind is Kind.END else values.dump(result, "result")
+
+    def in_transaction(self, work: Callable[[], T]) -> T:
+        """A database that is restarting costs no attempt, as long as the function has not been called."""
+        return db.persistently(lambda: db.atomically(self.call.mode, work, self.call.token), lambda: not self.called)
 
     def call_in_transaction(self) -> str:
         self._check_time()
@@ -149,17 +154,15 @@ def run(attempt: Attempt, next_claim: NextClaim = tuple) -> Outcome:
         written[:] = [apply(attempt.row, report, *claims)]
         return written[0]
 
-    def with_checkpoint(work: Callable[[], Report]) -> None:
-        if checkpoint(work()).decision.refusal:
+    def with_checkpoint() -> None:
+        if checkpoint(Succeeded(attempt.call.token, attempt.call_in_transaction())).decision.refusal:
             raise Abandoned("The attempt was given up.")
 
-    token, report = attempt.call.token, None
+    report = None
     with observe.attempt(attempt) as watch:
         try:
             if attempt.call.mode == ENGINE:
-                db.atomically(
-                    ENGINE, lambda: with_checkpoint(lambda: Succeeded(token, attempt.call_in_transaction())), token
-                )
+                attempt.in_transaction(with_checkpoint)
             elif not (report := _work(attempt)):
                 return Outcome()
         except (Exception, CancelledError, *STOPS) as error:

@@ -28,13 +28,13 @@ def run(attempt: "Attempt") -> str:
                 raise Abandoned("Another attempt landed first, or this one was barred.")
         return result
 
-    return db.atomically(alias, work, attempt.call.token)
+    return attempt.in_transaction(work)
 
 
 def close(attempt: "Attempt") -> str | None:
     """Bar every attempt so far, and return the result if one had landed after all."""
     alias = attempt.call.loose
-    db.execute(connections[alias], UPSERT, [_key(attempt), None, attempt.call.attempt])
+    db.persistently(lambda: db.execute(connections[alias], UPSERT, [_key(attempt), None, attempt.call.attempt]))
     return _landed(alias, attempt)
 
 

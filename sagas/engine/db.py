@@ -160,15 +160,16 @@ def evict(alias: str, token: str) -> None:
         logger.warning('Could not end a hung attempt\'s session in database "%s": %r', alias, error)
 
 
-def persistently(work: Callable[[], T]) -> T:
-    """Do something repeatable through a restart of the database."""
+def persistently(work: Callable[[], T], repeatable: Callable[[], bool] = lambda: True) -> T:
+    """Do something through a restart of the database, for as long as it is safe to repeat."""
     until = time.monotonic() + OUTAGE
     pause = 0.0
     while True:
         try:
             return work()
         except (OperationalError, InterfaceError):
-            if time.monotonic() > until or any(c.in_atomic_block for c in connections.all(initialized_only=True)):
+            nested = any(each.in_atomic_block for each in connections.all(initialized_only=True))
+            if nested or time.monotonic() > until or not repeatable():
                 raise
             close_all()
             time.sleep(pause)

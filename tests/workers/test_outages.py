@@ -172,3 +172,18 @@ def test_sagas_go_on_when_a_whole_worker_is_killed_and_no_errback_runs(cluster):
     cluster.run_as_usual()
     undoing.ends("COMPENSATED", REFUNDED)
     charged.ends("COMPENSATED", REFUNDED)
+
+
+@pytest.mark.on("stock", "recommended")
+def test_a_database_that_cannot_be_reached_for_a_moment_costs_no_attempt(cluster):
+    connections["other"].close()
+    with psycopg.connect(cluster.postgres.url, autocommit=True) as admin:
+        admin.execute("ALTER DATABASE lab_other ALLOW_CONNECTIONS false")
+        try:
+            admin.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = 'lab_other'")
+            refusals = cluster.postgres.log.read_text().count("not currently accepting")
+            run = start("plain").records("succeeded", "charge")
+            world.wait(lambda: cluster.postgres.log.read_text().count("not currently accepting") > refusals + 10)
+        finally:
+            admin.execute("ALTER DATABASE lab_other ALLOW_CONNECTIONS true")
+    assert {entry.event for entry in run.ends("COMPLETED", DONE).history} == {"succeeded"}

@@ -18,6 +18,7 @@ from celery import exceptions
 from django.db import DatabaseError, connections, transaction
 
 from sagas import Abandoned, Reject
+from sagas.engine.handoff import holding
 from tests.engine.lab.models import Effect
 from tests.workers.stage import world
 from tests.workers.stage.models import Account
@@ -95,7 +96,12 @@ class Performance:
     def slow_query(self):
         self.connection.cursor().execute("SELECT pg_sleep(100)")
 
+    def be_seen(self):
+        """Celery calls no errback for a process that dies before its parent has heard it take the task."""
+        world.wait(world.path("accepted", holding.hold.request.id).exists, every=0.005)
+
     def kill(self):
+        self.be_seen()
         os.kill(os.getpid(), signal.SIGKILL)
 
     def seem_dead(self):
@@ -118,6 +124,7 @@ class Performance:
         sys.exit(3)
 
     def exit_at_once(self):
+        self.be_seen()
         os._exit(0)
 
     def swallow_database_error(self):

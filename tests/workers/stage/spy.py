@@ -4,6 +4,7 @@ import os
 import traceback
 
 from celery import current_task, signals
+from celery.worker.request import Request
 
 from tests.workers.stage import world
 
@@ -37,6 +38,15 @@ def starting(task, task_id, args, **kwargs):
 def finished(task, args, state, **kwargs):
     if task.name in LINKS:
         world.note(args[0], state or "", label(task.name, args))
+
+
+def accepted(request, *args, original=Request.on_accepted, **kwargs):
+    original(request, *args, **kwargs)
+    if request.type in LINKS:
+        world.path("accepted", request.id).touch()
+
+
+Request.on_accepted = accepted
 
 
 @signals.worker_ready.connect
