@@ -16,10 +16,9 @@ from sagas.steps import Remote
 
 def _policies() -> Iterator[tuple[str, Policy, object]]:
     for saga in registry.values():
-        for code in saga.code.values():
-            for policy, function in ((code.node.action, code.action), (code.node.undo, code.undo)):
-                if policy and not code.node.passive and code.node.kind is not Kind.LOCK:
-                    yield f'Step "{code.node.name}" of saga "{saga.name}"', policy, function
+        for node, policy, function in saga.calls():
+            if node.kind is not Kind.LOCK:
+                yield f'Step "{node.name}" of saga "{saga.name}"', policy, function
 
 
 @checks.register("sagas")

@@ -1,7 +1,7 @@
 """A saga's definition, and the registry in which workers find it."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from types import FrameType
@@ -12,7 +12,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from sagas import compiler, values
 from sagas.context import Context, Input
 from sagas.core import plan
-from sagas.core.plan import LOCK, ON_END, Code, Duration, Node, Plan, seconds
+from sagas.core.plan import LOCK, ON_END, Code, Duration, Node, Plan, Policy, seconds
 from sagas.errors import DefinitionError, InvalidValue
 from sagas.steps import Part, check_function, check_name
 
@@ -85,6 +85,13 @@ class Saga(Generic[Input]):
         if other and other._place and self._place and other._place != self._place:
             raise DefinitionError(f'Saga "{self.name}" is already defined at {other._place}. Rename one of them.')
         registry[self.name] = self
+
+    def calls(self) -> Iterator[tuple[Node, Policy, object]]:
+        """Every action and compensation that a worker may run, with its function."""
+        for code in self.code.values():
+            for policy, function in ((code.node.action, code.action), (code.node.undo, code.undo)):
+                if policy and not code.node.passive:
+                    yield code.node, policy, function
 
     def start(
         self,

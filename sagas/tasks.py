@@ -9,9 +9,8 @@ from celery.exceptions import Ignore
 
 from sagas import values
 from sagas.conf import setting
-from sagas.core.happenings import Crashed, Event, Failed
+from sagas.core.happenings import Event, Failed
 from sagas.engine import attempts, broker, db, handoff, messages, reconnect, remote, runtime, sweep
-from sagas.engine.apply import submit
 from sagas.engine.handoff import Hold, holding
 from sagas.errors import StepFailed, StepRejected
 from sagas.models import SagaInstance
@@ -35,12 +34,12 @@ class LinkTask(EngineTask):
     Request = "sagas.engine.handoff:LinkRequest"
 
 
-@shared_task(name=broker.STEP, base=LinkTask, bind=True)
+@shared_task(name=messages.STEP, base=LinkTask, bind=True)
 def step(task: LinkTask, saga: str, name: str) -> None:
     _run_link(task.request, saga, name, undo=False)
 
 
-@shared_task(name=broker.COMPENSATE, base=LinkTask, bind=True)
+@shared_task(name=messages.COMPENSATE, base=LinkTask, bind=True)
 def compensate(task: LinkTask, saga: str, name: str) -> None:
     _run_link(task.request, saga, name, undo=True)
 
@@ -48,19 +47,22 @@ def compensate(task: LinkTask, saga: str, name: str) -> None:
 def _run_link(request: Any, saga: str, name: str, *, undo: bool) -> None:
     hold = holding.hold or Hold(request)
     links, request.chain = request.chain, None  # the chain goes on only if the row says that its next link is due
-    attempt, hold.claimed = hold.claimed, None
+    attempt, hold.claimed, hold.unsettled = hold.claimed, None, True
     if not attempt and not handoff.stopping[0]:
         attempt = attempts.claim(UUID(saga), name, undo, hold.request.id, request.id)
     if not attempt:
+        hold.unsettled = False
         raise Ignore  # or one duplicate would run every later link twice
     hold.queue = attempt.call.queue
     outcome = attempts.run(attempt, hold.next_claim)
+    hold.unsettled = outcome.away
 
     if failure := outcome.failure:
         hold.owed = outcome.chains
         _fail(request, failure)
     if outcome.next:
-        hold.claimed, hold.next = outcome.next, messages.chain(outcome.next.row, outcome.next.at)
+        hold.claimed = outcome.next
+        hold.hand_off(messages.chain(outcome.next.row, outcome.next.at), outcome.next.call.task, request)
     elif links and len(outcome.chains) == 1 and links[-1] == broker.link_signature(outcome.chains[0][0]):
         request.chain = links
         return
@@ -84,16 +86,14 @@ def failed(request: Any, error: BaseException, traceback: object) -> None:
     """
     hold = holding.hold
     if hold and isinstance(error, StepFailed):
-        hold.send_owed()
+        hold.send_owed(request)
     else:
-        broker.send_task(
-            "sagas.crashed", request.args[0], (hold.request if hold else request).id, values.summary(error)
-        )
+        broker.send_task("sagas.crashed", (hold.request if hold else request).id, values.summary(error))
 
 
 @shared_task(name="sagas.crashed", base=EngineTask)
-def crashed(saga: str, message: str, error: str) -> None:
-    db.persistently(lambda: submit(UUID(saga), Crashed(message, error)))
+def crashed(message: str, error: str) -> None:
+    db.persistently(lambda: sweep.give_up_attempts_under(message, error))
 
 
 @shared_task(name="sagas.reply", base=EngineTask, bind=True, max_retries=100)
@@ -133,7 +133,11 @@ def before_task(task: Any, **kwargs: Any) -> None:
 
 @signals.task_postrun.connect
 def after_task(task: Any, **kwargs: Any) -> None:
-    if (hold := holding.hold) and hold.request is task.request:
+    if not (hold := holding.hold):
+        return
+    if hold.owed:  # the result backend failed, so Celery never called the errback
+        hold.send_owed(task.request)
+    if hold.request is task.request:
         try:
             hold.run_handed_off(task.app)
         finally:

@@ -126,6 +126,7 @@ class Outcome:
     chains: list[Chain] = field(default_factory=list)  # due now: the caller sends them
     next: Attempt | None = None  # claimed with the checkpoint: the caller runs it
     failure: Failed | None = None
+    away: bool = False  # the attempt goes on in another service
 
 
 def claim(saga: UUID, step: str, undo: bool, message: str, task: str, token: str = "") -> Attempt | None:
@@ -164,7 +165,7 @@ def run(attempt: Attempt, next_claim: NextClaim = tuple) -> Outcome:
             if attempt.call.mode == ENGINE:
                 attempt.in_transaction(with_checkpoint)
             elif not (report := _work(attempt)):
-                return Outcome()
+                return Outcome(away=True)
         except (Exception, CancelledError, *STOPS) as error:
             watch(error)
             report = _after_error(attempt, error, wrote=bool(written))

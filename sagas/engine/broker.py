@@ -4,23 +4,36 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 from uuid import uuid4
 
 from celery import current_app
+from kombu.serialization import prepare_accept_content
+from pydantic_core import from_json
 
-from sagas.engine.messages import Chain, Link
+from sagas.engine.messages import COMPENSATE, STEP, Chain, Link
 
 logger = logging.getLogger("sagas")
 
-STEP, COMPENSATE = "sagas.step", "sagas.compensate"
 PATIENCE = 0.4  # seconds for any one exchange with the broker
 REST = 1.0  # after a failed publish, callers skip the broker for this long
 BOUNDED = {"socket_timeout": PATIENCE, "socket_connect_timeout": PATIENCE, "max_retries": 0, "retry_on_timeout": False}
 
-_resting_until = 0.0
+# One step, so that no task of the host's ever leaves the queue. The size spares Redis from parsing a huge one.
+TAKE = """
+local message = redis.call('LINDEX', KEYS[1], -1)
+if not message or #message > 50000 then return false end
+local _, task = pcall(function() return cjson.decode(message).headers.task end)
+return (task == ARGV[1] or task == ARGV[2]) and redis.call('RPOP', KEYS[1])
+"""
+
+_resting_until: dict[str, float] = {}
+
+
+def task_id() -> str:
+    return str(uuid4())
 
 
 def signature(task: str, args: Sequence[object] = (), immutable: bool = False, **options: object) -> dict[str, Any]:
@@ -31,8 +44,8 @@ ERRBACKS = [signature("sagas.failed")]
 
 
 def link_signature(link: Link) -> dict[str, Any]:
-    options = {"queue": queue_name(link.queue), "shadow": f"{link.type}.{link.step}", "link_error": ERRBACKS}
-    return signature(COMPENSATE if link.undo else STEP, [link.saga, link.step], immutable=True, **options)
+    options = {"queue": queue_name(link.queue), "shadow": link.shadow, "link_error": ERRBACKS}
+    return signature(link.task, [link.saga, link.step], immutable=True, **options)
 
 
 def remaining(chain: Chain) -> list[dict[str, Any]]:
@@ -56,9 +69,9 @@ def send(chains: Sequence[Chain]) -> None:
             with _producer() as producer:
                 for chain in chains:
                     link = chain[0]
-                    task, shadow = COMPENSATE if link.undo else STEP, f"{link.type}.{link.step}"
-                    options = {"chain": remaining(chain), "errbacks": ERRBACKS, "shadow": shadow, "ignore_result": True}
-                    _publish(producer, task, (link.saga, link.step), {}, _route(_app(), STEP, link.queue), **options)
+                    options = {"chain": remaining(chain), "errbacks": ERRBACKS, "shadow": link.shadow}
+                    route = _route(_app(), STEP, link.queue)
+                    _publish(producer, link.task, (link.saga, link.step), {}, route, ignore_result=True, **options)
 
 
 def send_task(task: str, *args: object, queue: str = "") -> None:
@@ -99,6 +112,18 @@ def length(queue: str) -> int | None:
         return None
 
 
+def take(queue: str) -> dict[str, Any] | None:
+    """Remove the queue's next message, if that is a saga's link, and return it as a request for Celery's tracer."""
+    with _quietly("take a message") as available:
+        if available:
+            with _producer() as producer:
+                if producer.sagas_take and (found := producer.sagas_take([queue], (STEP, COMPENSATE))):
+                    message = producer.channel.Message(from_json(found), producer.channel, accept=producer.sagas_accept)
+                    args, _, canvas = message.decode()
+                    return {**message.headers, **canvas, "args": args, "properties": message.properties}
+    return None
+
+
 def answers() -> bool:
     return length("") is not None
 
@@ -127,9 +152,7 @@ def _producer() -> Iterator[Any]:
     try:
         producer = idle.pop()
     except IndexError:
-        connection = app.connection_for_write(transport_options=BOUNDED, connect_timeout=PATIENCE)
-        producer = app.amqp.Producer(connection, auto_declare=False)
-        producer.sagas_declared = set()
+        producer = _connect(app)
     try:
         yield producer
     except BaseException:
@@ -138,14 +161,26 @@ def _producer() -> Iterator[Any]:
     idle.append(producer)
 
 
+def _connect(app: Any) -> Any:
+    connection = app.connection_for_write(transport_options=BOUNDED, connect_timeout=PATIENCE)
+    channel = connection.default_channel
+    producer = app.amqp.Producer(channel, auto_declare=False)
+    producer.sagas_declared, producer.sagas_take = set(), None
+    if connection.transport.driver_type == "redis":
+        client = channel.Client(connection_pool=channel.pool)
+        channel.conn_or_acquire = lambda given=None: nullcontext(given or client)  # kombu builds one for each publish
+        producer.sagas_accept = prepare_accept_content(app.conf.accept_content)
+        producer.sagas_take = client.register_script(TAKE)
+    return producer
+
+
 @contextmanager
-def _quietly() -> Iterator[bool]:
-    global _resting_until
+def _quietly(doing: str = "publish") -> Iterator[bool]:
     try:
-        yield time.monotonic() >= _resting_until
+        yield time.monotonic() >= _resting_until.get(doing, 0)
     except Exception as error:
-        _resting_until = time.monotonic() + REST
-        logger.warning("Could not publish, so the sweep will: %r", error)
+        _resting_until[doing] = time.monotonic() + REST
+        logger.warning("Could not %s; the sweep sends again whatever is lost: %r", doing, error)
 
 
 def _publish(
@@ -156,7 +191,7 @@ def _publish(
         options.update(parent_id=parent.request.id, root_id=parent.request.root_id)
     options = {"argsrepr": repr(args), "kwargsrepr": "{}", **options}
     sent_event = app.conf.task_send_sent_event
-    message = app.amqp.create_task_message(str(uuid4()), task, args, kwargs, create_sent_event=sent_event, **options)
+    message = app.amqp.create_task_message(task_id(), task, args, kwargs, create_sent_event=sent_event, **options)
     queue = route.get("queue")
     declare = () if queue in producer.sagas_declared else None
     app.amqp.send_task_message(producer, task, message, **{**route, "retry": False, "declare": declare})

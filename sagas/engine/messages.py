@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from sagas.engine.store import Row
 
+STEP, COMPENSATE = "sagas.step", "sagas.compensate"
 WINDOW = 10  # a chain's remaining links travel in each message, so a long plan is chained a window at a time
 
 
@@ -18,6 +19,15 @@ class Link(NamedTuple):
     step: str
     undo: bool
     queue: str
+
+    @property
+    def task(self) -> str:
+        return COMPENSATE if self.undo else STEP
+
+    @property
+    def shadow(self) -> str:
+        """The name under which Celery's logs and monitors show it."""
+        return f"{self.type}.{self.step}"
 
 
 Chain = list[Link]

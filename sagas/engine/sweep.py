@@ -14,12 +14,13 @@ from django.db import InterfaceError, OperationalError, connections
 from django.db.models import Q, QuerySet
 
 from sagas import signals, values
-from sagas.core.happenings import Tick
+from sagas.core.happenings import Crashed, Tick
 from sagas.core.plan import ENGINE
 from sagas.core.state import Phase, State
 from sagas.engine import broker, db, outbox, runtime, store
-from sagas.engine.apply import Change, announce, apply_once
+from sagas.engine.apply import Change, announce, apply_once, submit
 from sagas.models import Chore, OutboxEvent, QueueMark, SagaInstance
+from sagas.saga import registry
 
 logger = logging.getLogger("sagas")
 
@@ -123,6 +124,14 @@ def _needs_a_marker(mark: QueueMark, now: float) -> bool:
 def marker_arrived(queue: str, sent_at: float) -> None:
     news = Q(drained_to__lt=sent_at) | Q(drained_to__gt=runtime.current.now() + GRACE)  # or a fast clock's
     QueueMark.objects.filter(news, name=queue).update(drained_to=sent_at, unanswered_since=None)
+
+
+def give_up_attempts_under(message: str, error: str) -> None:
+    """A process died. Celery knows only the message that it was given, and it may have moved on to another saga."""
+    timeouts = (policy.timeout or 0 for saga in registry.values() for _, policy, _ in saga.calls())
+    soon = runtime.current.now() + max(timeouts, default=0) + GRACE  # whatever is running is due by then
+    for saga in SagaInstance.objects.filter(due_at__lte=soon, progress__contains=message).values_list("id", flat=True):
+        submit(saga, Crashed(message, error))
 
 
 def relay_leftovers(before: float) -> None:
