@@ -2,9 +2,9 @@
 
 import uuid
 from collections.abc import Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic
 
+from django.utils.functional import cached_property
 from typing_extensions import TypeVar
 
 if TYPE_CHECKING:

@@ -47,9 +47,9 @@ def compensate(task: LinkTask, saga: str, name: str) -> None:
 def _run_link(request: Any, saga: str, name: str, *, undo: bool) -> None:
     hold = holding.hold or Hold(request)
     links, request.chain = request.chain, None  # the chain goes on only if the row says that its next link is due
-    attempt, hold.claimed, hold.unsettled = hold.claimed, None, True
+    attempt, row, hold.claimed, hold.row, hold.unsettled = hold.claimed, hold.row, None, None, True
     if not attempt and not handoff.stopping[0]:
-        attempt = attempts.claim(UUID(saga), name, undo, hold.request.id, request.id)
+        attempt = attempts.claim(UUID(saga), name, undo, hold.request.id, request.id, row=row)
     if not attempt:
         hold.unsettled = False
         raise Ignore  # or one duplicate would run every later link twice
@@ -60,13 +60,17 @@ def _run_link(request: Any, saga: str, name: str, *, undo: bool) -> None:
     if failure := outcome.failure:
         hold.owed = outcome.chains
         _fail(request, failure)
-    if outcome.next:
-        hold.claimed = outcome.next
-        hold.hand_off(messages.chain(outcome.next.row, outcome.next.at), outcome.next.call.task, request)
+    if following := outcome.next:
+        link = following.link
+        expected = links and links[-1]["task"] == link.task and links[-1]["args"][1] == link.step
+        remaining = links[:-1] if expected else broker.remaining(messages.chain(following.row, following.at))
+        hold.claimed = following
+        hold.hand_off(link, following.call.task, request, remaining)
     elif links and len(outcome.chains) == 1 and links[-1] == broker.link_signature(outcome.chains[0][0]):
         request.chain = links
         return
-    runtime.current.send(outcome.chains)
+    if outcome.chains:
+        runtime.current.send(outcome.chains)
 
 
 def _fail(request: Any, failure: Failed) -> NoReturn:
@@ -120,24 +124,22 @@ def marker(queue: str, sent_at: float) -> None:
 
 @signals.task_prerun.connect
 def before_task(task: Any, **kwargs: Any) -> None:
-    if not isinstance(task, EngineTask) or task.request.is_eager:
+    if holding.hold or not isinstance(task, EngineTask) or task.request.is_eager:
         return
     # Celery's Django fix-up reconnects around every task that is not eager, which costs more than a step.
     # So a process keeps its connections for the engine's tasks; a pool's threads keep theirs for one message.
-    hold = holding.hold
-    task.request.is_eager = bool(hold) or threading.current_thread() is threading.main_thread()
-    if not hold:
-        db.freshen()
-        holding.hold = Hold(task.request) if isinstance(task, LinkTask) else None
+    task.request.is_eager = threading.current_thread() is threading.main_thread()
+    db.freshen()
+    holding.hold = Hold(task.request) if isinstance(task, LinkTask) else None
 
 
 @signals.task_postrun.connect
-def after_task(task: Any, **kwargs: Any) -> None:
+def after_task(task: Any, task_id: str, **kwargs: Any) -> None:
     if not (hold := holding.hold):
         return
     if hold.owed:  # the result backend failed, so Celery never called the errback
         hold.send_owed(task.request)
-    if hold.request is task.request:
+    if task_id == hold.request.id:
         try:
             hold.run_handed_off(task.app)
         finally:

@@ -16,11 +16,12 @@ URL, OPTIONS = settings.TRIAL.database_url, settings.TRIAL.contender.options
 DIRECT = OPTIONS.get("direct")
 CALLERS = 2 if DIRECT else 1
 CONCURRENCY = OPTIONS.get("concurrency", 64 if WORKLOAD.wait else 32)
+THREADS = OPTIONS.get("threads", 8 if DIRECT else None)
 
 
 def launch(name):
-    threads = {"max_executor_threads": 8} if DIRECT else {}
-    DBOS(config={"name": "trial", "system_database_url": URL, "executor_id": name, "log_level": "CRITICAL", **threads})
+    config = {"name": "trial", "system_database_url": URL, "executor_id": name, "log_level": "CRITICAL"}
+    DBOS(config=config | {"max_executor_threads": THREADS})
     if OPTIONS.get("exactly_once"):
         source = SQLAlchemyDatasource.create(URL + "_other" * (EFFECTS_IN == "other"))
         statement = sqlalchemy.text("INSERT INTO compare_effect (saga, step) VALUES (:saga, :step)")
@@ -53,7 +54,7 @@ def serve(name):
 
 def workers():
     program = f"import django; django.setup(); import {__name__} as module; module.serve('worker{{}}')"
-    return [] if DIRECT else [[sys.executable, "-c", program.format(number)] for number in range(2)]
+    return [] if DIRECT else [[sys.executable, "-c", program.format(number)] for number in range(OPTIONS.get("processes", 2))]
 
 
 @functools.cache

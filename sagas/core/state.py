@@ -1,8 +1,9 @@
 """Where one saga stands. Its size follows the work in hand, not the length of the plan."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
+from operator import attrgetter
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
@@ -99,14 +100,18 @@ class Progress:
     trace: dict[str, str] = field(default_factory=dict)
 
     def dump(self) -> str:
-        return _ADAPTER.dump_json(self, exclude_defaults=True).decode()
+        return _ADAPTER.serializer.to_json(self, exclude_defaults=True).decode()
 
     @staticmethod
     def load(text: str) -> "Progress":
-        return _ADAPTER.validate_json(text)
+        progress: Progress = _ADAPTER.validator.validate_json(text)
+        return progress
 
     def copy(self) -> "Progress":
-        return self.load(self.dump())
+        new = Progress(*[part.copy() if type(part) in (dict, list) else part for part in _PROGRESS_PARTS(self)])
+        for at, call in new.calls.items():
+            new.calls[at] = Call(*_CALL_PARTS(call))
+        return new
 
     @property
     def ended(self) -> bool:
@@ -166,3 +171,4 @@ class Progress:
 
 
 _ADAPTER = TypeAdapter(Progress)
+_PROGRESS_PARTS, _CALL_PARTS = (attrgetter(*(each.name for each in fields(kind))) for kind in (Progress, Call))

@@ -129,13 +129,15 @@ class Outcome:
     away: bool = False  # the attempt goes on in another service
 
 
-def claim(saga: UUID, step: str, undo: bool, message: str, task: str, token: str = "") -> Attempt | None:
+def claim(
+    saga: UUID, step: str, undo: bool, message: str, task: str, token: str = "", row: Row | None = None
+) -> Attempt | None:
     """Commit a claim before the call begins: if we die mid-charge, recovery needs a row to find."""
     token = token or new_token()
 
     def write() -> Change:
-        row = store.read(saga, with_input=True)
-        return apply(row, Claim(token, message, task, row.plan.index.get(step, -1), undo))
+        read = row or store.read(saga, with_input=True)
+        return apply(read, Claim(token, message, task, read.plan.index.get(step, -1), undo))
 
     try:
         change = db.persistently(write)

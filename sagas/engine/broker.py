@@ -6,8 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
-from typing import Any
-from uuid import uuid4
+from typing import Any, NamedTuple
 
 from celery import current_app
 from kombu.serialization import prepare_accept_content
@@ -23,17 +22,24 @@ BOUNDED = {"socket_timeout": PATIENCE, "socket_connect_timeout": PATIENCE, "max_
 
 # One step, so that no task of the host's ever leaves the queue. The size spares Redis from parsing a huge one.
 TAKE = """
-local message = redis.call('LINDEX', KEYS[1], -1)
-if not message or #message > 50000 then return false end
-local _, task = pcall(function() return cjson.decode(message).headers.task end)
-return (task == ARGV[1] or task == ARGV[2]) and redis.call('RPOP', KEYS[1])
+local taken = {}
+for at = 1, ARGV[1] do
+    local message = redis.call('LINDEX', KEYS[1], -1)
+    if not message or #message > 50000 then break end
+    local _, task = pcall(function() return cjson.decode(message).headers.task end)
+    if task ~= ARGV[2] and task ~= ARGV[3] then break end
+    taken[at] = redis.call('RPOP', KEYS[1])
+end
+return taken
 """
 
 _resting_until: dict[str, float] = {}
 
 
 def task_id() -> str:
-    return str(uuid4())
+    """A random UUID, in a quarter of the time that `str(uuid4())` takes."""
+    digits = os.urandom(16).hex()
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:]}"
 
 
 def signature(task: str, args: Sequence[object] = (), immutable: bool = False, **options: object) -> dict[str, Any]:
@@ -112,16 +118,32 @@ def length(queue: str) -> int | None:
         return None
 
 
-def take(queue: str) -> dict[str, Any] | None:
-    """Remove the queue's next message, if that is a saga's link, and return it as a request for Celery's tracer."""
-    with _quietly("take a message") as available:
+class Message(NamedTuple):
+    raw: bytes
+    request: dict[str, Any]  # for Celery's tracer
+
+
+def take(queue: str, count: int) -> list[Message]:
+    """Remove the queue's next messages, for as long as they are sagas' links. Only Redis gives any."""
+    with _quietly("take messages") as available:
         if available:
             with _producer() as producer:
-                if producer.sagas_take and (found := producer.sagas_take([queue], (STEP, COMPENSATE))):
-                    message = producer.channel.Message(from_json(found), producer.channel, accept=producer.sagas_accept)
-                    args, _, canvas = message.decode()
-                    return {**message.headers, **canvas, "args": args, "properties": message.properties}
-    return None
+                found = producer.sagas_take([queue], (count, STEP, COMPENSATE)) if producer.sagas_take else ()
+                return [Message(raw, _request(producer, raw)) for raw in found]
+    return []
+
+
+def _request(producer: Any, raw: bytes) -> dict[str, Any]:
+    message = producer.channel.Message(from_json(raw), producer.channel, accept=producer.sagas_accept)
+    args, _, canvas = message.decode()
+    return {**message.headers, **canvas, "args": args, "properties": message.properties}
+
+
+def put_back(queue: str, last_first: Sequence[Message]) -> None:
+    with _quietly("put messages back") as available:
+        if available and last_first:
+            with _producer() as producer, producer.channel.conn_or_acquire() as client:
+                client.rpush(queue, *(message.raw for message in last_first))
 
 
 def answers() -> bool:
@@ -166,6 +188,7 @@ def _connect(app: Any) -> Any:
     channel = connection.default_channel
     producer = app.amqp.Producer(channel, auto_declare=False)
     producer.sagas_declared, producer.sagas_take = set(), None
+    producer.sagas_sent_event = app.conf.task_send_sent_event
     if connection.transport.driver_type == "redis":
         client = channel.Client(connection_pool=channel.pool)
         channel.conn_or_acquire = lambda given=None: nullcontext(given or client)  # kombu builds one for each publish
@@ -190,7 +213,7 @@ def _publish(
     if parent := app.current_worker_task:
         options.update(parent_id=parent.request.id, root_id=parent.request.root_id)
     options = {"argsrepr": repr(args), "kwargsrepr": "{}", **options}
-    sent_event = app.conf.task_send_sent_event
+    sent_event = producer.sagas_sent_event
     message = app.amqp.create_task_message(task_id(), task, args, kwargs, create_sent_event=sent_event, **options)
     queue = route.get("queue")
     declare = () if queue in producer.sagas_declared else None

@@ -40,7 +40,7 @@ def time_param(connection: BaseDatabaseWrapper, seconds: float) -> object:
 
 def execute(connection: BaseDatabaseWrapper, sql: str, params: Sequence[Any] = ()) -> int:
     """Run one statement, and return how many rows it changed."""
-    return int(_waiting_out_busy(connection, lambda: _run(connection, sql, params)).rowcount)
+    return int(_waiting_out_busy(connection, lambda: _run(connection, sql, params)).cursor.rowcount)
 
 
 def fetch(connection: BaseDatabaseWrapper, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
@@ -109,11 +109,11 @@ def check_intact(alias: str) -> None:
 
 def leaving_nothing_open(work: Callable[[], T]) -> T:
     """Run users' code. A transaction that it left open would swallow every later claim and checkpoint."""
-    depths = {each.alias: len(each.atomic_blocks) for each in connections.all(initialized_only=True)}
+    depths = [(each, len(each.atomic_blocks)) for each in map(connections.__getitem__, connections)]
     try:
         result = work()
     finally:
-        left = [c.alias for c in connections.all(initialized_only=True) if _roll_back_to(c, depths.get(c.alias, 0))]
+        left = [connection.alias for connection, depth in depths if _roll_back_to(connection, depth)]
     if left:
         raise transaction.TransactionManagementError(
             f'The step left a transaction open in database "{left[0]}", so it was rolled back. '

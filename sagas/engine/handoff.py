@@ -7,6 +7,7 @@ still a Celery task, run through Celery's tracer, with its own id, signals and e
 import mmap
 import threading
 import time
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -18,10 +19,12 @@ from sagas.conf import setting
 from sagas.core.happenings import Claim
 from sagas.engine import broker, runtime
 from sagas.engine.attempts import Attempt, new_token
-from sagas.engine.messages import Chain
+from sagas.engine.backlog import Batch
+from sagas.engine.messages import Chain, Link
+from sagas.engine.store import Row
 
 BRIEFLY = 0.25  # seconds for which a worker may hold one message and still take on its saga's next link
-TAKING = 0.05  # and another saga's. Less, because this overtakes the messages that the worker has prefetched
+TAKING = 0.1  # seconds of work that it aims for when it takes more. That overtakes what the worker has prefetched
 
 stopping = mmap.mmap(-1, 1)  # shared with forked children, which otherwise never hear of a warm shutdown
 
@@ -46,17 +49,17 @@ class Hold:
     queue: str = ""
     owed: list[Chain] = field(default_factory=list)  # what a failure made due, for the errback to send
     next: dict[str, Any] | None = None  # the request of the link to run next
-    claimed: Attempt | None = None
+    claimed: Attempt | None = None  # its attempt, if that was claimed with the last checkpoint
+    row: Row | None = None  # or its saga, if that was read ahead
     unsettled: bool = False  # an attempt was left running under this message, so no other saga may share its id
 
-    def is_brief(self, seconds: float = BRIEFLY) -> bool:
-        return self.allowed and time.monotonic() - self.began < seconds and not stopping[0]
+    def is_brief(self) -> bool:
+        return self.allowed and time.monotonic() - self.began < BRIEFLY and not stopping[0]
 
     def next_claim(self) -> list[Claim]:
         return [Claim(new_token(), self.request.id, broker.task_id(), queue=self.queue)] if self.is_brief() else []
 
-    def hand_off(self, chain: Chain, task_id: str, parent: Any) -> None:
-        link = chain[0]
+    def hand_off(self, link: Link, task_id: str, parent: Any, remaining: list[dict[str, Any]]) -> None:
         args = (link.saga, link.step)
         self.next = {
             "id": task_id,
@@ -67,33 +70,39 @@ class Hold:
             "parent_id": parent.id,
             "argsrepr": repr(args),
             "kwargsrepr": "{}",
+            "headers": {},
             "ignore_result": True,
             "errbacks": broker.ERRBACKS,
-            "chain": broker.remaining(chain),
+            "chain": remaining,
         }
 
     def send_owed(self, failed: Any) -> None:
         chains, self.owed = self.owed, []
         if len(chains) == 1 and chains[0][0].queue == self.queue and self.is_brief():
-            self.hand_off(chains[0], broker.task_id(), failed)
+            self.hand_off(chains[0][0], broker.task_id(), failed, broker.remaining(chains[0]))
         else:
             runtime.current.send(chains)
 
     def run_handed_off(self, app: Any) -> None:
+        self._finish_saga(app)
+        route, spent = self.request.delivery_info, time.monotonic() - self.began
+        # With no exchange, the routing key is the name of the queue.
+        if self.unsettled or route.get("exchange") or not self.is_brief() or (count := int(TAKING / spent) - 1) < 1:
+            return
+        with closing(Batch(route["routing_key"], count, BRIEFLY - spent)) as batch:
+            while not self.unsettled and self.is_brief() and (taken := batch.next()):
+                self.next, self.row = taken
+                self._finish_saga(app)
+
+    def _finish_saga(self, app: Any) -> None:
         """A loop, not recursion, so that each link's signals end before the next one's begin."""
-        while request := self.next or self._take(app):
+        while request := self.next:
             self.next = None
             self._trace(app, request)
 
-    def _take(self, app: Any) -> dict[str, Any] | None:
-        route = self.request.delivery_info  # with no exchange, the routing key is the name of the queue
-        if self.unsettled or route.get("exchange") or not self.is_brief(TAKING):
-            return None
-        return broker.take(route["routing_key"])
-
     def _trace(self, app: Any, request: dict[str, Any]) -> None:
         first, task_id = self.request, request["id"]
-        request.update(hostname=first.hostname, delivery_info=first.delivery_info)
+        request.update(hostname=first.hostname, delivery_info=first.delivery_info, is_eager=True)
         trace = partial(trace_task, app.tasks[request["task"]], task_id, request["args"], {}, request, app=app)
         if not first.get("sagas_events"):
             trace()

@@ -3,7 +3,8 @@
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
 from functools import cache
 from operator import attrgetter
 from typing import Any
@@ -64,23 +65,40 @@ def new_id() -> UUID:
     return UUID(int=milliseconds << 80 | 7 << 76 | rest * 4096 // 1_000_000 << 64 | 2 << 62 | random)
 
 
+READ = "id, parent_id, type, plan, progress, key, version, state, due_at, parent_step, position"
+SELECT = {False: f"SELECT {READ}, NULL FROM saga_instance", True: f"SELECT {READ}, CAST(context AS text) FROM saga_instance"}
+
+
 def read(saga: UUID, *, with_input: bool = False) -> Row:
     """The row as committed. It takes no lock: the write that follows is guarded by the version."""
     connection = connections[ENGINE]
-    found = db.fetch(connection, _read_sql(with_input), [db.uuid_param(connection, saga)])
+    found = db.fetch(connection, f"{SELECT[with_input]} WHERE id = %s", [db.uuid_param(connection, saga)])
     if not found:
         raise SagaInstance.DoesNotExist(f"There is no saga {saga}.")
-    type, plan, text, key, version, state, due_at, parent, step, position, input_text = found[0]
-    parent = UUID(parent) if isinstance(parent, str) else parent
-    plan, progress = plan_for(type, plan), Progress.load(text)
+    return _row(*found[0])
+
+
+def read_many(sagas: Sequence[UUID]) -> dict[UUID, Row]:
+    """These rows with their inputs, but for any that is missing or unreadable."""
+    connection, rows = connections[ENGINE], {}
+    if db.is_postgres(connection):
+        # Not `= ANY`, whose plan, prepared while the table was small, would go on to scan a large one.
+        sql = f"SELECT found.* FROM unnest(%s::uuid[]) AS saga, LATERAL ({SELECT[True]} WHERE id = saga LIMIT 1) found"
+    else:
+        sql = f"{SELECT[True]} WHERE id IN (SELECT value FROM json_each(%s))"
+    ids = [saga.hex for saga in sagas]
+    for found in db.fetch(connection, sql, [ids if db.is_postgres(connection) else values.dump(ids, "ids")]):
+        with suppress(ValueError):
+            row = _row(*found)
+            rows[row.id] = row
+    return rows
+
+
+def _row(saga: UUID | str, parent: UUID | str | None, type: str, plan_text: str, text: str, *rest: Any) -> Row:
+    key, version, state, due_at, step, position, input_text = rest
+    saga, parent = UUID(saga) if isinstance(saga, str) else saga, UUID(parent) if isinstance(parent, str) else parent
+    plan, progress = plan_for(type, plan_text), Progress.load(text)
     return Row(saga, type, plan, progress, key, version, text, state, due_at, parent, step, position, input_text)
-
-
-@cache
-def _read_sql(with_input: bool) -> str:
-    context = "CAST(context AS text)" if with_input else "NULL"
-    return f"""SELECT type, plan, progress, key, version, state, due_at, parent_id, parent_step, position, {context}
-               FROM saga_instance WHERE id = %s"""
 
 
 def columns(progress: Progress, now: float) -> dict[str, Any]:
@@ -114,6 +132,7 @@ INSERT = f"""INSERT INTO saga_instance ({", ".join(INSERTED + DERIVED)}, version
 ENTRY = tuple(each.name for each in fields(Entry))
 ENTRY_TYPES = ("text", "text", "boolean", "integer", "text", "float8", "text", "text", "text", "text", "text", "text")
 HISTORY = f"INSERT INTO saga_history (saga_id, at, {', '.join(ENTRY)})"
+_row_values = attrgetter(*(each.name for each in fields(Row)))
 _entry_values = attrgetter(*ENTRY[1:])
 
 
@@ -162,8 +181,10 @@ def write(row: Row, decision: Decision, *, sweeping: bool = False) -> Row | None
         written = db.atomically(ENGINE, both)
     if not written:
         return None
-    text, state, due_at = derived["progress"], derived["state"], derived["due_at"]
-    return replace(row, progress=progress, version=row.version + 1, text=text, state=state, due_at=due_at)
+    after = Row(*_row_values(row))
+    after.progress, after.version = progress, row.version + 1
+    after.text, after.state, after.due_at = derived["progress"], derived["state"], derived["due_at"]
+    return after
 
 
 @cache
