@@ -2,11 +2,9 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from django.dispatch import receiver
 
@@ -42,18 +40,27 @@ def trace_context() -> dict[str, str]:
     return tracing.begin() if (tracing := _tracing()) else {}
 
 
-@contextmanager
-def attempt(attempt: "Attempt") -> Iterator[Callable[[BaseException], None]]:
-    """Surrounds an attempt. What it yields is called with the attempt's error, if there is one."""
-    before = logs.running.set(attempt)
-    try:
-        if tracing := _tracing():
-            with tracing.span(attempt):
-                yield tracing.record
-        else:
-            yield lambda error: None
-    finally:
-        logs.running.reset(before)
+class Watch:
+    """Surrounds an attempt, for its logs and its span."""
+
+    def __init__(self, attempt: "Attempt") -> None:
+        self._attempt, self._tracing = attempt, _tracing()
+        self._span = self._tracing and self._tracing.span(attempt)
+
+    def __enter__(self) -> Self:
+        self._before = logs.running.set(self._attempt)
+        if self._span:
+            self._span.__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._span:
+            self._span.__exit__(*error)
+        logs.running.reset(self._before)
+
+    def failed(self, error: BaseException) -> None:
+        if self._span:
+            self._tracing.record(error)
 
 
 def after_commit_error(attempt: "Attempt", error: BaseException) -> None:

@@ -37,7 +37,7 @@ def advance(d: Decision) -> None:
     p = d.progress
     if p.outcome:
         return
-    while ready := [at for at, passed in p.ahead.items() if _is_ready(d, at, passed)]:
+    while p.ahead and (ready := [at for at, passed in p.ahead.items() if _is_ready(d, at, passed)]):
         for at in ready:
             del p.ahead[at]
             begin(d, at, Call())
@@ -58,7 +58,7 @@ def advance(d: Decision) -> None:
 def _is_ready(d: Decision, at: int, passed: int) -> bool:
     """A node waits for all its predecessors, and for the compensation of any optional one that failed."""
     p, before = d.progress, d.plan.before[at]
-    return passed == len(before) and not any(b in p.calls or any(b == o for o, _ in p.owed) for b in before)
+    return passed == len(before) and p.calls.keys().isdisjoint(before) and dict(p.owed).keys().isdisjoint(before)
 
 
 def begin(d: Decision, at: int, call: Call) -> None:

@@ -19,6 +19,7 @@ class State(StrEnum):
     FAILED = "FAILED"
 
 
+STARTED, COMPENSATING, FAILED = State.STARTED.value, State.COMPENSATING.value, State.FAILED.value
 ENDED = (State.COMPLETED.value, State.COMPENSATED.value)
 CHILDREN = ":children"
 
@@ -123,8 +124,8 @@ class Progress:
             return self.outcome
         for call in self.calls.values():
             if call.phase is Phase.STUCK or call.blocked:
-                return State.FAILED.value
-        return State.COMPENSATING.value if self.cause else self.milestone or State.STARTED.value
+                return FAILED
+        return COMPENSATING if self.cause else self.milestone or STARTED
 
     @property
     def reason(self) -> str:
@@ -139,6 +140,10 @@ class Progress:
     @property
     def can_turn_back(self) -> bool:
         return not (self.cause or self.committed or self.outcome)
+
+    @property
+    def is_running(self) -> bool:
+        return Phase.RUNNING in [call.phase for call in self.calls.values()]
 
     def running(self, token: str) -> tuple[int, Call] | None:
         """The call that this attempt owns, unless it was given up."""

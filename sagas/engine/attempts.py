@@ -162,14 +162,14 @@ def run(attempt: Attempt, next_claim: NextClaim = tuple) -> Outcome:
             raise Abandoned("The attempt was given up.")
 
     report = None
-    with observe.attempt(attempt) as watch:
+    with observe.Watch(attempt) as watch:
         try:
             if attempt.call.mode == ENGINE:
                 attempt.in_transaction(with_checkpoint)
             elif not (report := _work(attempt)):
                 return Outcome(away=True)
         except (Exception, CancelledError, *STOPS) as error:
-            watch(error)
+            watch.failed(error)
             report = _after_error(attempt, error, wrote=bool(written))
             if isinstance(error, STOPS):
                 announce(db.persistently(lambda: apply(attempt.row, report) if report else written[0]))

@@ -6,19 +6,20 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
-from uuid import UUID
 
 from django.db import Error, InterfaceError, OperationalError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 
+from sagas.engine import libpq
+from sagas.engine.libpq import ABORTED, OPEN
 from sagas.engine.runtime import moment
 
 logger = logging.getLogger("sagas")
 T = TypeVar("T")
 
 OUTAGE = 30  # seconds that a worker waits for the database before it leaves the saga to the sweep
-IDLE, OPEN, ABORTED = 0, 2, 3  # libpq's PQTRANS_IDLE, PQTRANS_INTRANS and PQTRANS_INERROR
+LOCK = "SELECT pg_advisory_xact_lock(%s::bigint)"  # it dies with the transaction; a pooler would reuse a pid
 MAX_AGE = 60  # seconds that a worker keeps its connections
 
 _opened_at = 0.0
@@ -28,18 +29,16 @@ def is_postgres(connection: BaseDatabaseWrapper) -> bool:
     return connection.vendor == "postgresql"
 
 
-def uuid_param(connection: BaseDatabaseWrapper, value: UUID | None) -> object:
-    return value if value is None or is_postgres(connection) else value.hex
-
-
 def time_param(connection: BaseDatabaseWrapper, seconds: float) -> object:
     if is_postgres(connection):
-        return datetime.fromtimestamp(seconds, UTC)
+        return datetime.fromtimestamp(seconds, UTC).isoformat()
     return connection.ops.adapt_datetimefield_value(moment(seconds))
 
 
 def execute(connection: BaseDatabaseWrapper, sql: str, params: Sequence[Any] = ()) -> int:
     """Run one statement, and return how many rows it changed."""
+    if libpq.serves(connection):
+        return libpq.execute(connection, sql, params)
     return int(_waiting_out_busy(connection, lambda: _run(connection, sql, params)).cursor.rowcount)
 
 
@@ -63,6 +62,8 @@ def _run(connection: BaseDatabaseWrapper, sql: str, params: Sequence[Any]) -> Cu
 def atomically(alias: str, work: Callable[[], T], token: str = "") -> T:
     """Run `work` in a transaction. With an attempt's token, `evict` can end that transaction."""
     connection = connections[alias]
+    if token and libpq.serves(connection) and connection.autocommit and connection.connection.isolation_level is None:
+        return _quickly(connection, work, int(token, 16))
     committed: list[bool] = []  # after that, a busy error is an on_commit hook's, and no reason to run again
 
     def run() -> T:
@@ -72,39 +73,48 @@ def atomically(alias: str, work: Callable[[], T], token: str = "") -> T:
                 execute(connection, "DELETE FROM saga_barrier WHERE 0")
                 transaction.on_commit(lambda: committed.append(True), alias)
             elif token:
-                return _evictable(connection, work, int(token, 16))
+                execute(connection, LOCK, [int(token, 16)])
             return work()
 
     return _waiting_out_busy(connection, run, committed)
 
 
-def _evictable(connection: BaseDatabaseWrapper, work: Callable[[], T], lock: int) -> T:
-    """Work under an advisory lock, which dies with the transaction. A pid would not do: a pooler reuses it."""
-    raw = connection.connection
-    libpq = None if connection.savepoint_ids else getattr(raw, "pgconn", None)  # psycopg 3's, when we are outermost
-    if libpq and raw.isolation_level is None and libpq.transaction_status == IDLE:
-        libpq.exec_(b"BEGIN; SELECT pg_advisory_xact_lock(%d)" % lock)  # one round trip instead of two
-    else:
-        libpq = None
-    if not libpq or libpq.transaction_status != OPEN:
-        execute(connection, "SELECT pg_advisory_xact_lock(%s::bigint)", [lock])
+def _quickly(connection: Any, work: Callable[[], T], lock: int) -> T:
+    """An outermost `transaction.atomic()`, less its two round trips of Python. Django's own ends any unusual one."""
+    block, raw = transaction.Atomic(connection.alias, True, False), connection.connection
+    connection.atomic_blocks.append(block)
+    connection.in_atomic_block = connection.commit_on_exit = True
     try:
-        return work()
-    except BaseException:
-        if libpq and libpq.transaction_status in (OPEN, ABORTED):
-            libpq.exec_(b"ROLLBACK")  # psycopg's own rollback would also discard every prepared statement
+        raw.autocommit = connection.autocommit = False
+        libpq.begin(connection, LOCK, [lock])
+        result = work()
+        if usual := not (connection.run_on_commit or connection.needs_rollback or raw.closed):
+            libpq.execute(connection, "COMMIT")
+    except BaseException as error:
+        if raw.pgconn.transaction_status in (OPEN, ABORTED):
+            raw.pgconn.exec_(b"ROLLBACK")  # psycopg's own rollback would also discard every prepared statement
+        block.__exit__(type(error), error, None)
         raise
+    if usual:
+        connection.atomic_blocks.pop()
+        connection.in_atomic_block = False
+        raw.autocommit = connection.autocommit = True
+    else:
+        block.__exit__(None, None, None)
+    return result
 
 
 def check_intact(alias: str) -> None:
     connection = connections[alias]
-    if connection.needs_rollback or (
-        is_postgres(connection) and connection.connection.info.transaction_status == ABORTED
-    ):
+    if connection.needs_rollback or (is_postgres(connection) and _status(connection.connection) == ABORTED):
         raise transaction.TransactionManagementError(
             "The step caught a database error and went on, so its transaction cannot commit. "
             "Let the error through, or wrap the query in transaction.atomic()."
         )
+
+
+def _status(raw: Any) -> int:
+    return int((getattr(raw, "pgconn", None) or raw.info).transaction_status)
 
 
 def leaving_nothing_open(work: Callable[[], T]) -> T:
@@ -129,7 +139,7 @@ def _roll_back_to(connection: BaseDatabaseWrapper, depth: int) -> bool:
         block.__exit__(transaction.TransactionManagementError, None, None)
     if blocks or depth or raw is None:
         return bool(blocks)
-    begun = raw.info.transaction_status in (OPEN, ABORTED) if is_postgres(connection) else raw.in_transaction
+    begun = _status(raw) in (OPEN, ABORTED) if is_postgres(connection) else raw.in_transaction
     if left := connection.settings_dict["AUTOCOMMIT"] and (begun or not connection.autocommit):
         connection.rollback()
         connection.set_autocommit(True)

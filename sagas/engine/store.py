@@ -50,7 +50,7 @@ class Row:
         if self.input_text is None:
             connection = connections[ENGINE]
             sql = "SELECT CAST(context AS text) FROM saga_instance WHERE id = %s"
-            self.input_text = db.fetch(connection, sql, [db.uuid_param(connection, self.id)])[0][0]
+            self.input_text = db.fetch(connection, sql, [self.id.hex])[0][0]
         return self.input_text or "null"
 
     def load_input(self) -> Any:
@@ -72,7 +72,7 @@ SELECT = {False: f"SELECT {READ}, NULL FROM saga_instance", True: f"SELECT {READ
 def read(saga: UUID, *, with_input: bool = False) -> Row:
     """The row as committed. It takes no lock: the write that follows is guarded by the version."""
     connection = connections[ENGINE]
-    found = db.fetch(connection, f"{SELECT[with_input]} WHERE id = %s", [db.uuid_param(connection, saga)])
+    found = db.fetch(connection, f"{SELECT[with_input]} WHERE id = %s", [saga.hex])
     if not found:
         raise SagaInstance.DoesNotExist(f"There is no saga {saga}.")
     return _row(*found[0])
@@ -133,15 +133,15 @@ ENTRY = tuple(each.name for each in fields(Entry))
 ENTRY_TYPES = ("text", "text", "boolean", "integer", "text", "float8", "text", "text", "text", "text", "text", "text")
 HISTORY = f"INSERT INTO saga_history (saga_id, at, {', '.join(ENTRY)})"
 _row_values = attrgetter(*(each.name for each in fields(Row)))
-_entry_values = attrgetter(*ENTRY[1:])
+_entry_values = attrgetter("event._value_", *ENTRY[1:])
 
 
 def insert(row: Row, input_text: str, decision: Decision) -> dict[str, Any] | None:
     """Store a new row and return its derived columns, or None if its key is taken."""
     connection = connections[ENGINE]
     derived = columns(decision.progress, decision.now)
-    saga, now = db.uuid_param(connection, row.id), db.time_param(connection, decision.now)
-    family = (db.uuid_param(connection, row.parent), row.parent_step, row.position)
+    saga, now = row.id.hex, db.time_param(connection, decision.now)
+    family = (row.parent and row.parent.hex, row.parent_step, row.position)
     params = [saga, row.type, row.key, input_text, row.plan.text, *family, now, now, *derived.values()]
     if not db.execute(connection, INSERT, params):
         return None
@@ -160,16 +160,16 @@ def write(row: Row, decision: Decision, *, sweeping: bool = False) -> Row | None
     derived = columns(progress, decision.now)
     if derived["progress"] == row.text and not (entries or sweeping):
         return row
-    running = any(call.phase is Phase.RUNNING for call in progress.calls.values())
-    if running and row.due_at and decision.now < row.due_at <= derived["due_at"]:
+    due_at = derived["due_at"]
+    if row.due_at and due_at and decision.now < row.due_at <= due_at and progress.is_running:
         derived["due_at"] = row.due_at  # an early visit is harmless, and PostgreSQL then has no index to update
 
     connection = connections[ENGINE]
-    saga, now = db.uuid_param(connection, row.id), db.time_param(connection, decision.now)
+    saga, now = row.id.hex, db.time_param(connection, decision.now)
     params = [*derived.values(), now, progress.ended, now, saga, row.version]
     if db.is_postgres(connection):
         for entry in entries:
-            params += (entry.event.value, *_entry_values(entry))
+            params += _entry_values(entry)
         written = db.execute(connection, _write_sql(len(entries), sweeping), params)
     else:
 
@@ -205,4 +205,4 @@ def _write_sql(entries: int, skip_locked: bool) -> str:
 def _append(saga: object, now: object, entries: Sequence[Entry]) -> None:
     sql = f"{HISTORY} VALUES ({', '.join(['%s'] * (len(ENTRY) + 2))})"
     for entry in entries:
-        db.execute(connections[ENGINE], sql, [saga, now, entry.event.value, *_entry_values(entry)])
+        db.execute(connections[ENGINE], sql, [saga, now, *_entry_values(entry)])

@@ -1,0 +1,87 @@
+"""The engine's writes on psycopg 3, sent through its `pq` layer: the cursors above that cost as much as the server."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from itertools import count
+from typing import Any
+
+IDLE, OPEN, ABORTED = 0, 2, 3  # libpq's PQTRANS_IDLE, PQTRANS_INTRANS and PQTRANS_INERROR
+FATAL_ERROR = 7
+
+_numbers = count()
+
+
+def serves(connection: Any) -> bool:
+    """Not before the connection is open and checked, nor while its queries are watched, nor before psycopg's BEGIN."""
+    libpq = getattr(connection.connection, "pgconn", None)
+    if not libpq or libpq.pipeline_status or connection.needs_rollback:
+        return False
+    unchecked = connection.health_check_enabled and not connection.health_check_done
+    watched = connection.execute_wrappers or connection.force_debug_cursor
+    return not (unchecked or watched) and libpq.transaction_status == (IDLE if connection.autocommit else OPEN)
+
+
+def execute(connection: Any, sql: str, params: Sequence[object] = ()) -> int:
+    """Run one statement, and return how many rows it changed."""
+    try:
+        _send(connection.connection.pgconn, sql, _name(connection, sql) if params else None, params)
+        return _result(connection).command_tuples or 0
+    except Exception:
+        with connection.wrap_database_errors:
+            raise
+
+
+def begin(connection: Any, sql: str, params: Sequence[object]) -> None:
+    """Begin a transaction and run its first statement, in one round trip."""
+    raw = connection.connection
+    libpq = raw.pgconn
+    try:
+        name = _name(connection, sql)
+        libpq.enter_pipeline_mode()
+        libpq.send_query_params(b"BEGIN", None)
+        _send(libpq, sql, name, params)
+        libpq.pipeline_sync()
+        _result(connection)
+        _result(connection)
+        raw.wait(connection.Database.generators.fetch_many(libpq))  # the end of the pipeline
+        libpq.exit_pipeline_mode()
+    except BaseException:
+        raw.close()  # it is halfway through a reply
+        with connection.wrap_database_errors:
+            raise
+
+
+def _send(libpq: Any, sql: str, name: bytes | None, params: Sequence[object]) -> None:
+    texts = [None if param is None else f"{param}".encode() for param in params]
+    if name:
+        libpq.send_query_prepared(name, texts)
+    else:
+        libpq.send_query_params(_numbered(sql), texts)
+
+
+def _result(connection: Any) -> Any:
+    raw, psycopg = connection.connection, connection.Database
+    result = raw.wait(psycopg.generators.execute(raw.pgconn))[0]
+    if result.status == FATAL_ERROR:
+        raise psycopg.errors.error_from_result(result)
+    return result
+
+
+def _name(connection: Any, sql: str) -> bytes | None:
+    """The statement's name, if the host prepares any. It is kept on psycopg's list, which a rollback empties."""
+    prepared = connection.connection._prepared
+    if prepared.prepare_threshold is None:
+        return None
+    if not (name := prepared._names.get(sql)):
+        name = b"sagas_%d" % next(_numbers)
+        connection.connection.pgconn.send_prepare(name, _numbered(sql))
+        _result(connection)
+        prepared._names[sql] = name
+    return name
+
+
+@cache
+def _numbered(sql: str) -> bytes:
+    numbers = count(1)
+    return re.sub("%s", lambda _: f"${next(numbers)}", sql).encode()
