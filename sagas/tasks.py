@@ -58,7 +58,7 @@ def _run_link(request: Any, saga: str, name: str, *, undo: bool) -> None:
     hold.unsettled = outcome.away
 
     if failure := outcome.failure:
-        hold.owed = outcome.chains
+        hold.owed, hold.row = outcome.chains, outcome.row
         _fail(request, failure)
     if following := outcome.next:
         link = following.link

@@ -126,6 +126,7 @@ class Outcome:
     chains: list[Chain] = field(default_factory=list)  # due now: the caller sends them
     next: Attempt | None = None  # claimed with the checkpoint: the caller runs it
     failure: Failed | None = None
+    row: Row | None = None  # as the checkpoint left it
     away: bool = False  # the attempt goes on in another service
 
 
@@ -183,7 +184,7 @@ def run(attempt: Attempt, next_claim: NextClaim = tuple) -> Outcome:
     spread(change)
     following = Attempt.of(change.row, claims[0].token) if claims else None
     # A commit that seemed to fail may have gone through with the next claim in it. That attempt has to run.
-    return Outcome(change.chains, following, report if isinstance(report, Failed) and not following else None)
+    return Outcome(change.chains, following, report if isinstance(report, Failed) and not following else None, change.row)
 
 
 def _work(attempt: Attempt) -> Report | None:

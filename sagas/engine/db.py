@@ -4,7 +4,7 @@ import logging
 import select
 import time
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from django.db import Error, InterfaceError, OperationalError, connections, transaction
@@ -31,8 +31,14 @@ def is_postgres(connection: BaseDatabaseWrapper) -> bool:
 
 def time_param(connection: BaseDatabaseWrapper, seconds: float) -> object:
     if is_postgres(connection):
-        return datetime.fromtimestamp(seconds, UTC).isoformat()
+        whole, micro = divmod(round(seconds * 1e6), 1_000_000)
+        return f"{_second(whole)}.{micro:06}Z"
     return connection.ops.adapt_datetimefield_value(moment(seconds))
+
+
+@lru_cache(maxsize=1)
+def _second(whole: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(whole))
 
 
 def execute(connection: BaseDatabaseWrapper, sql: str, params: Sequence[Any] = ()) -> int:
