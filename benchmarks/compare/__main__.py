@@ -17,6 +17,7 @@ COLUMNS = {
     "statements": "Statements",
     "memory_mb": "Workers' MB",
 }
+RIVALS = ("dbos", "dbos-bulk")  # its best settings for latency, and for throughput
 SLOW = ("dbos-once", "textbook", "no-hand-off")  # these get fewer sagas, to take about as long as the others
 
 
@@ -28,20 +29,20 @@ def contender(text):
 
 
 def compare(place, workload, names, rounds):
-    samples = 200 if workload is WORKLOADS["atomic"] else 20
     figures = {name: [] for name in names}
     for _ in range(rounds):
         for name in names:
             sized = replace(workload, sagas=workload.sagas // 4) if name in SLOW else workload
+            samples = 200 if workload is WORKLOADS["atomic"] and name != "dbos-bulk" else 20
             figures[name].append(place.run(sized, contender(name), samples))
     medians = {name: {key: statistics.median(run[key] for run in figures[name]) for key in COLUMNS} for name in names}
     print(f"\n| {workload.title} | {' | '.join(COLUMNS.values())} |\n|---{'|---:' * len(COLUMNS)}|")
     for name, row in medians.items():
         cells = (f"{value:,.0f}" if value >= 100 else f"{value:.1f}" for value in row.values())
         print(f"| {contender(name).title} | {' | '.join(cells)} |")
-    if {"sagas", "dbos"} <= medians.keys():
-        speed, latency = (medians["sagas"][key] / medians["dbos"][key] for key in ("per_second", "p50_ms"))
-        print(f"\nAgainst DBOS: {speed:.2f}x the throughput, {latency:.2f}x the latency.", flush=True)
+    for rival in (name for name in RIVALS if {"sagas", name} <= medians.keys()):
+        speed, latency = (medians["sagas"][key] / medians[rival][key] for key in ("per_second", "p50_ms"))
+        print(f"\nAgainst {contender(rival).title}: {speed:.2f}x the throughput, {latency:.2f}x the latency.", flush=True)
 
 
 def main():
@@ -52,7 +53,7 @@ def main():
     given = parser.parse_args()
     with arena() as place:
         for name in given.workloads:
-            names = given.contenders or (list(CONTENDERS) if name == "atomic" else ["sagas", "dbos"])
+            names = given.contenders or (list(CONTENDERS) if name == "atomic" else ["sagas", *RIVALS])
             compare(place, WORKLOADS[name], names, given.rounds)
 
 

@@ -25,7 +25,7 @@ class Workload:
 
 
 WORKLOADS = {
-    "atomic": Workload("Three atomic steps", 2000),
+    "atomic": Workload("Three atomic steps", 3000),
     "plain": Workload("Three plain steps", 1000, atomic=False),
     "other": Workload("Three steps in another database", 1000, atomic="other"),
     "undone": Workload("Every saga compensated", 800, fail_every=1),
@@ -45,7 +45,8 @@ class Contender:
 
 CONTENDERS = {
     "sagas": Contender("This engine, recommended settings", "ours"),
-    "dbos": Contender("DBOS, at-least-once steps", "with_dbos"),
+    "dbos": Contender("DBOS, polling every 10 ms", "with_dbos"),
+    "dbos-bulk": Contender("DBOS, polling every 200 ms", "with_dbos", options={"poll": 0.2}),
     "stock": Contender("This engine, stock settings", "ours", stock=True),
     "no-hand-off": Contender("This engine, hand-off off", "ours", options={"hand_off": False}),
     "dbos-once": Contender("DBOS, exactly-once steps", "with_dbos", options={"exactly_once": True}),

@@ -15,8 +15,8 @@ OPEN = "SELECT count(*) FROM dbos.workflow_status WHERE status IN ('ENQUEUED', '
 URL, OPTIONS = settings.TRIAL.database_url, settings.TRIAL.contender.options
 DIRECT = OPTIONS.get("direct")
 CALLERS = 2 if DIRECT else 1
-CONCURRENCY = OPTIONS.get("concurrency", 64 if WORKLOAD.wait else 32)
-THREADS = OPTIONS.get("threads", 8 if DIRECT else None)
+CONCURRENCY = OPTIONS.get("concurrency", min(256, WORKLOAD.sagas // 4))  # or one process would take them all
+THREADS = OPTIONS.get("threads", 48 if WORKLOAD.wait else 8)
 
 
 def launch(name):
