@@ -10,7 +10,7 @@ from celery.exceptions import Ignore
 from sagas import values
 from sagas.conf import setting
 from sagas.core.happenings import Event, Failed
-from sagas.engine import attempts, broker, db, handoff, messages, reconnect, remote, runtime, sweep
+from sagas.engine import attempts, broker, handoff, messages, reconnect, remote, runtime, sweep, upkeep
 from sagas.engine.handoff import Hold, holding
 from sagas.errors import StepFailed, StepRejected
 from sagas.models import SagaInstance
@@ -69,8 +69,7 @@ def _run_link(request: Any, saga: str, name: str, *, undo: bool) -> None:
     elif links and len(outcome.chains) == 1 and links[-1] == broker.link_signature(outcome.chains[0][0]):
         request.chain = links
         return
-    if outcome.chains:
-        runtime.current.send(outcome.chains)
+    runtime.current.send(outcome.chains)
 
 
 def _fail(request: Any, failure: Failed) -> NoReturn:
@@ -91,25 +90,27 @@ def failed(request: Any, error: BaseException, traceback: object) -> None:
     hold = holding.hold
     if hold and isinstance(error, StepFailed):
         hold.send_owed(request)
-    else:
-        broker.send_task("sagas.crashed", (hold.request if hold else request).id, values.summary(error))
+        return
+    if hold:
+        hold.unsettled, request = True, hold.request
+    broker.send_task("sagas.crashed", request.id, values.summary(error))
 
 
 @shared_task(name="sagas.crashed", base=EngineTask)
 def crashed(message: str, error: str) -> None:
-    db.persistently(lambda: sweep.give_up_attempts_under(message, error))
+    upkeep.persistently(lambda: sweep.give_up_attempts_under(message, error))
 
 
 @shared_task(name="sagas.reply", base=EngineTask, bind=True, max_retries=100)
 def reply(task: EngineTask, result: object, saga: str, name: str, undo: bool, token: str) -> None:
-    if not db.persistently(lambda: remote.reply(UUID(saga), name, undo, token, result)):
+    if not upkeep.persistently(lambda: remote.reply(UUID(saga), name, undo, token, result)):
         task.request.is_eager = False
         raise task.retry(countdown=1)  # for a worker that knows the step
 
 
 @shared_task(name="sagas.reply_error", base=EngineTask, bind=True)  # bound, so that Celery sends it as a message
 def reply_error(task: EngineTask, remote_id: str, saga: str, name: str, undo: bool, token: str) -> None:
-    db.persistently(lambda: remote.reply_error(UUID(saga), token, remote_id))
+    upkeep.persistently(lambda: remote.reply_error(UUID(saga), token, remote_id))
 
 
 @shared_task(name="sagas.sweep", base=EngineTask)
@@ -129,17 +130,17 @@ def before_task(task: Any, **kwargs: Any) -> None:
     # Celery's Django fix-up reconnects around every task that is not eager, which costs more than a step.
     # So a process keeps its connections for the engine's tasks; a pool's threads keep theirs for one message.
     task.request.is_eager = threading.current_thread() is threading.main_thread()
-    db.freshen()
+    upkeep.freshen()
     holding.hold = Hold(task.request) if isinstance(task, LinkTask) else None
 
 
 @signals.task_postrun.connect
-def after_task(task: Any, task_id: str, **kwargs: Any) -> None:
+def after_task(task: Any, **kwargs: Any) -> None:
     if not (hold := holding.hold):
         return
     if hold.owed:  # the result backend failed, so Celery never called the errback
         hold.send_owed(task.request)
-    if task_id == hold.request.id:
+    if hold.request is task.request:
         try:
             hold.run_handed_off(task.app)
         finally:

@@ -54,7 +54,11 @@ def serve(name):
 
 def workers():
     program = f"import django; django.setup(); import {__name__} as module; module.serve('worker{{}}')"
-    return [] if DIRECT else [[sys.executable, "-c", program.format(number)] for number in range(OPTIONS.get("processes", 2))]
+    return (
+        []
+        if DIRECT
+        else [[sys.executable, "-c", program.format(number)] for number in range(OPTIONS.get("processes", 2))]
+    )
 
 
 @functools.cache

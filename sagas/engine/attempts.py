@@ -15,7 +15,7 @@ from sagas import observe, values
 from sagas.context import Context
 from sagas.core.happenings import Claim, Closed, Event, Failed, Heartbeat, Pending, Report, Succeeded
 from sagas.core.plan import ENGINE, Kind
-from sagas.engine import barrier, children, db, locks, messages, outbox, remote, runtime, store
+from sagas.engine import barrier, children, db, locks, messages, outbox, remote, runtime, store, upkeep
 from sagas.engine.apply import Change, announce, apply, spread
 from sagas.engine.failures import Overdue, failure
 from sagas.engine.messages import Chain, Link
@@ -84,7 +84,7 @@ class Attempt:
             raise Abandoned(f'Attempt {self.call.attempt} of "{self.node.name}" was given up.')
 
     def _extend(self) -> bool:
-        change = db.persistently(lambda: apply(self.row, Heartbeat(self.call.token)))
+        change = upkeep.persistently(lambda: apply(self.row, Heartbeat(self.call.token)))
         self.row = change.row
         return not change.decision.refusal
 
@@ -96,7 +96,7 @@ class Attempt:
         if self.node.kind is Kind.END:
             argument = instance = SagaInstance.objects.get(id=self.row.id)
             instance.state = self.row.progress.outcome
-        result = db.leaving_nothing_open(lambda: runtime.current.call(self, self.function, argument))
+        result = upkeep.leaving_nothing_open(lambda: runtime.current.call(self, self.function, argument))
         self.returned = True
         if self.node.kind is Kind.GATE:
             return "true" if result else "false"
@@ -105,13 +105,15 @@ class Attempt:
 
     def in_transaction(self, work: Callable[[], T]) -> T:
         """A database that is restarting costs no attempt, as long as the function has not been called."""
-        return db.persistently(lambda: db.atomically(self.call.mode, work, self.call.token), lambda: not self.called)
+        return upkeep.persistently(
+            lambda: db.atomically(self.call.mode, work, self.call.token), lambda: not self.called
+        )
 
     def call_in_transaction(self) -> str:
         self._check_time()
         result = self.call_function()
         self._check_time()
-        db.check_intact(self.call.mode)
+        upkeep.check_intact(self.call.mode)
         outbox.write(self.call.mode, self.events)
         self.events = []
         return result
@@ -141,7 +143,7 @@ def claim(
         return apply(read, Claim(token, message, task, read.plan.index.get(step, -1), undo))
 
     try:
-        change = db.persistently(write)
+        change = upkeep.persistently(write)
     except SagaInstance.DoesNotExist:  # a message that outlived its saga
         return None
     announce(change)
@@ -173,18 +175,20 @@ def run(attempt: Attempt, next_claim: NextClaim = tuple) -> Outcome:
             watch.failed(error)
             report = _after_error(attempt, error, wrote=bool(written))
             if isinstance(error, STOPS):
-                announce(db.persistently(lambda: apply(attempt.row, report) if report else written[0]))
+                announce(upkeep.persistently(lambda: apply(attempt.row, report) if report else written[0]))
                 raise
 
     if isinstance(report, Failed):  # with no claim folded in: what comes next is the errback's to send
-        written[:] = [db.persistently(lambda: apply(attempt.row, report))]
+        written[:] = [upkeep.persistently(lambda: apply(attempt.row, report))]
     elif report:
-        db.persistently(lambda: _record(attempt, report, checkpoint))
+        upkeep.persistently(lambda: _record(attempt, report, checkpoint))
     change = written[0]
     spread(change)
     following = Attempt.of(change.row, claims[0].token) if claims else None
     # A commit that seemed to fail may have gone through with the next claim in it. That attempt has to run.
-    return Outcome(change.chains, following, report if isinstance(report, Failed) and not following else None, change.row)
+    return Outcome(
+        change.chains, following, report if isinstance(report, Failed) and not following else None, change.row
+    )
 
 
 def _work(attempt: Attempt) -> Report | None:
@@ -205,11 +209,11 @@ def _work(attempt: Attempt) -> Report | None:
 def _after_error(attempt: Attempt, error: BaseException, *, wrote: bool) -> Failed | None:
     """The failure to record, or None if the attempt turns out to have committed."""
     if isinstance(error, SoftTimeLimitExceeded):
-        db.close_all()  # it may have struck in the middle of a query
+        upkeep.close_all()  # it may have struck in the middle of a query
     call = attempt.call
     if wrote and not isinstance(error, Abandoned):  # the error came at the commit, or from a hook after it
         mine = HistoryEntry.objects.filter(saga=attempt.row.id, step=attempt.node.name, compensation=call.undo)
-        if db.persistently(mine.filter(attempt=call.attempt, event=Event.SUCCEEDED.value).exists):
+        if upkeep.persistently(mine.filter(attempt=call.attempt, event=Event.SUCCEEDED.value).exists):
             observe.after_commit_error(attempt, error)
             return None
     return failure(call.token, error, may_reject=not attempt.returned)

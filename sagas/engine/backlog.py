@@ -2,48 +2,78 @@
 
 import threading
 from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
-from uuid import UUID
 
-from sagas.engine import broker, store
+from django.db import Error
+from pydantic_core import from_json
+
+from sagas.engine import lines, store
+from sagas.engine.lines import Line
+from sagas.engine.messages import COMPENSATE, STEP
 from sagas.engine.store import Row
 
 MOST = 25  # links in one batch
 
+# It stops at the first message that is not a link, so no task of the host's leaves the queue or is overtaken in it.
+TAKE = """
+local taken = {}
+for at = 1, ARGV[1] do
+    local message = redis.call('LINDEX', KEYS[1], -1)
+    if not message or #message > 50000 then break end  -- too long for a link, and slow to parse
+    local _, task = pcall(function() return cjson.decode(message).headers.task end)
+    if task ~= ARGV[2] and task ~= ARGV[3] then break end
+    taken[at] = redis.call('RPOP', KEYS[1])
+end
+return taken
+"""
 
-class Taken(NamedTuple):
-    request: dict[str, Any]
-    row: Row | None  # read ahead. If it changes meanwhile, the version guard says so
+
+class Message(NamedTuple):
+    raw: bytes
+    request: dict[str, Any]  # for Celery's tracer
 
 
-class Batch:
-    """Links that have left their queue. Those not begun within `seconds` go back, so a slow step holds none up."""
+def batch(queue: str, count: int, seconds: float) -> Generator[tuple[dict[str, Any], Row | None], None, None]:
+    """Take up to `count` links, and yield each with its saga's row, if that could be read ahead.
 
-    def __init__(self, queue: str, count: int, seconds: float) -> None:
-        self._queue, self._messages = queue, deque(broker.take(queue, min(count, MOST)))
-        self._timer = threading.Timer(seconds, self._put_back)
-        self._rows: dict[UUID, Row] | None = None
-        if self._messages:
-            self._timer.start()
+    Those not yielded within `seconds`, or before the iterator is closed, go back, so a slow step holds none up.
+    """
+    left = deque(lines.quietly("take messages", lambda line: _take(line, queue, min(count, MOST))) or ())
+    if not left:
+        return
+    sagas, rows = [message.request["args"][0] for message in left], {}
+    timer = threading.Timer(seconds, _put_back, (queue, left))
+    try:
+        timer.start()
+        with suppress(Error):  # each claim then waits for the database itself
+            rows = store.read_many(sagas)
+        for message in _drain(left.popleft):
+            yield message.request, rows.pop(message.request["args"][0], None)
+    finally:
+        timer.cancel()
+        _put_back(queue, left)
 
-    def next(self) -> Taken | None:
-        try:
-            request = self._messages.popleft().request
-        except IndexError:
-            return None
-        if self._rows is None:
-            requests = [request, *(message.request for message in self._messages.copy())]
-            self._rows = store.read_many([UUID(each["args"][0]) for each in requests])
-        return Taken(request, self._rows.pop(UUID(request["args"][0]), None))
 
-    def close(self) -> None:
-        self._timer.cancel()
-        self._put_back()
+def _take(line: Line, queue: str, count: int) -> list[Message]:
+    found = line.redis.register_script(TAKE)([queue], (count, STEP, COMPENSATE)) if line.redis else ()
+    return [Message(raw, _request(line, raw)) for raw in found]
 
-    def _put_back(self) -> None:
-        left = []
-        with suppress(IndexError):  # the worker's thread may be taking from the other end
-            while True:
-                left.append(self._messages.pop())
-        broker.put_back(self._queue, left)
+
+def _request(line: Line, raw: bytes) -> dict[str, Any]:
+    message = line.channel.Message(from_json(raw), line.channel, accept=line.accepts)
+    args, _, canvas = message.decode()
+    return {**message.headers, **canvas, "args": args, "properties": message.properties}
+
+
+def _put_back(queue: str, left: deque[Message]) -> None:
+    if last_first := [message.raw for message in _drain(left.pop)]:
+        lines.quietly("put messages back", lambda line: line.redis.rpush(queue, *last_first))
+
+
+def _drain(pop: Callable[[], Message]) -> Iterator[Message]:
+    """The worker pops one end and the timer the other, so neither can look before it pops."""
+    with suppress(IndexError):
+        while True:
+            yield pop()

@@ -1,10 +1,11 @@
 """Exactly once in another database: a unique row there commits with the call's effect, or bars it."""
 
 from typing import TYPE_CHECKING
+from uuid import UUID
 
 from django.db import connections
 
-from sagas.engine import db
+from sagas.engine import db, upkeep
 from sagas.errors import Abandoned
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def run(attempt: "Attempt") -> str:
     alias = attempt.call.mode
 
     def work() -> str:
-        if (result := _landed(alias, attempt)) is None:
+        if attempt.call.attempt == 1 or (result := _landed(alias, attempt)) is None:
             result = attempt.call_in_transaction()
             # The row comes last, so that a hung action does not block whoever closes the barrier.
             if not db.execute(connections[alias], UPSERT, [_key(attempt), result, attempt.call.attempt]):
@@ -34,7 +35,7 @@ def run(attempt: "Attempt") -> str:
 def close(attempt: "Attempt") -> str | None:
     """Bar every attempt so far, and return the result if one had landed after all."""
     alias = attempt.call.loose
-    db.persistently(lambda: db.execute(connections[alias], UPSERT, [_key(attempt), None, attempt.call.attempt]))
+    upkeep.persistently(lambda: db.execute(connections[alias], UPSERT, [_key(attempt), None, attempt.call.attempt]))
     return _landed(alias, attempt)
 
 
@@ -43,4 +44,8 @@ def _landed(alias: str, attempt: "Attempt") -> str | None:
 
 
 def _key(attempt: "Attempt") -> str:
-    return f"{attempt.row.id}:{attempt.node.name}:{'undo' if attempt.call.undo else 'do'}"
+    return key(attempt.row.id, attempt.node.name, attempt.call.undo)
+
+
+def key(saga: UUID, step: str, undo: bool) -> str:
+    return f"{saga}:{step}:{'undo' if undo else 'do'}"

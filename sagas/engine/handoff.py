@@ -1,6 +1,6 @@
 """Hand-off: a trip through the broker and the worker's parent costs more than a short step.
 
-So a process may run its saga's next link itself, and behind a backlog it may take the queue's next link too. Each is
+So a process may run its saga's next link itself, and behind a backlog it may take the queue's next links too. Each is
 still a Celery task, run through Celery's tracer, with its own id, signals and events.
 """
 
@@ -17,9 +17,8 @@ from celery.worker.request import Request
 
 from sagas.conf import setting
 from sagas.core.happenings import Claim
-from sagas.engine import broker, runtime
+from sagas.engine import backlog, broker, runtime
 from sagas.engine.attempts import Attempt, new_token
-from sagas.engine.backlog import Batch
 from sagas.engine.messages import Chain, Link
 from sagas.engine.store import Row
 
@@ -51,7 +50,7 @@ class Hold:
     next: dict[str, Any] | None = None  # the request of the link to run next
     claimed: Attempt | None = None  # its attempt, if that was claimed with the last checkpoint
     row: Row | None = None  # or its saga, if that was read ahead
-    unsettled: bool = False  # an attempt was left running under this message, so no other saga may share its id
+    unsettled: bool = False  # a crash note for this message gives up all that runs under it, so nothing more may
 
     def is_brief(self) -> bool:
         return self.allowed and time.monotonic() - self.began < BRIEFLY and not stopping[0]
@@ -86,13 +85,18 @@ class Hold:
     def run_handed_off(self, app: Any) -> None:
         self._finish_saga(app)
         route, spent = self.request.delivery_info, time.monotonic() - self.began
-        # With no exchange, the routing key is the name of the queue.
-        if self.unsettled or route.get("exchange") or not self.is_brief() or (count := int(TAKING / spent) - 1) < 1:
+        count = int(TAKING / max(spent, 0.001)) - 1  # as many more as would fit, at this one's pace
+        if count < 1 or not self._is_free() or route.get("exchange"):  # with none, the routing key names the queue
             return
-        with closing(Batch(route["routing_key"], count, BRIEFLY - spent)) as batch:
-            while not self.unsettled and self.is_brief() and (taken := batch.next()):
+        with closing(backlog.batch(route["routing_key"], count, BRIEFLY - spent)) as batch:
+            for taken in batch:
                 self.next, self.row = taken
                 self._finish_saga(app)
+                if not self._is_free():
+                    break
+
+    def _is_free(self) -> bool:
+        return self.is_brief() and not self.unsettled
 
     def _finish_saga(self, app: Any) -> None:
         """A loop, not recursion, so that each link's signals end before the next one's begin."""

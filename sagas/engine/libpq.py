@@ -1,10 +1,15 @@
 """The engine's writes on psycopg 3, sent through its `pq` layer: the cursors above that cost as much as the server."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
+
+from django.db import Error, transaction
+
+T = TypeVar("T")
 
 IDLE, OPEN, ABORTED = 0, 2, 3  # libpq's PQTRANS_IDLE, PQTRANS_INTRANS and PQTRANS_INERROR
 FATAL_ERROR = 7
@@ -18,8 +23,13 @@ def serves(connection: Any) -> bool:
     if not libpq or libpq.pipeline_status or connection.needs_rollback:
         return False
     unchecked = connection.health_check_enabled and not connection.health_check_done
-    watched = connection.execute_wrappers or connection.force_debug_cursor
+    watched = connection.execute_wrappers or connection.queries_logged
     return not (unchecked or watched) and libpq.transaction_status == (IDLE if connection.autocommit else OPEN)
+
+
+def can_begin(connection: Any) -> bool:
+    outermost = serves(connection) and connection.autocommit
+    return outermost and connection.connection.isolation_level is None and connection.Database.Pipeline.is_supported()
 
 
 def execute(connection: Any, sql: str, params: Sequence[object] = ()) -> int:
@@ -32,7 +42,34 @@ def execute(connection: Any, sql: str, params: Sequence[object] = ()) -> int:
             raise
 
 
-def begin(connection: Any, sql: str, params: Sequence[object]) -> None:
+def atomically(connection: Any, sql: str, params: Sequence[object], work: Callable[[], T]) -> T:
+    """Run a statement and then `work`, as in an outermost `transaction.atomic()`. Django's own ends an unusual one."""
+    block, raw = transaction.Atomic(connection.alias, savepoint=True, durable=False), connection.connection
+    connection.atomic_blocks.append(block)
+    try:
+        connection.in_atomic_block = connection.commit_on_exit = True
+        raw.autocommit = connection.autocommit = False
+        _begin(connection, sql, params)
+        result = work()
+        if not (connection.run_on_commit or connection.needs_rollback):
+            execute(connection, "COMMIT")
+            raw.autocommit = connection.autocommit = True
+            connection.in_atomic_block = False
+            connection.atomic_blocks.pop()
+            return result
+    except BaseException as error:
+        try:
+            if connection.connection is raw and raw.pgconn.transaction_status in (OPEN, ABORTED):
+                with suppress(Error):
+                    execute(connection, "ROLLBACK")  # psycopg's own would also discard every prepared statement
+        finally:
+            block.__exit__(type(error), error, None)
+        raise
+    block.__exit__(None, None, None)
+    return result
+
+
+def _begin(connection: Any, sql: str, params: Sequence[object]) -> None:
     """Begin a transaction and run its first statement, in one round trip."""
     raw = connection.connection
     libpq = raw.pgconn
@@ -73,7 +110,8 @@ def _name(connection: Any, sql: str) -> bytes | None:
     prepared = connection.connection._prepared
     if prepared.prepare_threshold is None:
         return None
-    if not (name := prepared._names.get(sql)):
+    name: bytes | None = prepared._names.get(sql)
+    if not name:
         name = b"sagas_%d" % next(_numbers)
         connection.connection.pgconn.send_prepare(name, _numbered(sql))
         _result(connection)

@@ -66,7 +66,10 @@ def new_id() -> UUID:
 
 
 READ = "id, parent_id, type, plan, progress, key, version, state, due_at, parent_step, position"
-SELECT = {False: f"SELECT {READ}, NULL FROM saga_instance", True: f"SELECT {READ}, CAST(context AS text) FROM saga_instance"}
+SELECT = {
+    False: f"SELECT {READ}, NULL FROM saga_instance",
+    True: f"SELECT {READ}, CAST(context AS text) FROM saga_instance",
+}
 
 
 def read(saga: UUID, *, with_input: bool = False) -> Row:
@@ -78,19 +81,20 @@ def read(saga: UUID, *, with_input: bool = False) -> Row:
     return _row(*found[0])
 
 
-def read_many(sagas: Sequence[UUID]) -> dict[UUID, Row]:
+def read_many(sagas: Sequence[str]) -> dict[str, Row]:
     """These rows with their inputs, but for any that is missing or unreadable."""
     connection, rows = connections[ENGINE], {}
+    ids = values.dump([saga.replace("-", "") for saga in sagas], "ids")
     if db.is_postgres(connection):
-        # Not `= ANY`, whose plan, prepared while the table was small, would go on to scan a large one.
-        sql = f"SELECT found.* FROM unnest(%s::uuid[]) AS saga, LATERAL ({SELECT[True]} WHERE id = saga LIMIT 1) found"
+        # Not `IN`, whose plan, prepared while the table was small, would go on to scan a large one.
+        sql = f"""SELECT found.* FROM json_array_elements_text(%s::json) AS saga,
+                  LATERAL ({SELECT[True]} WHERE id = saga::uuid LIMIT 1) AS found"""
     else:
         sql = f"{SELECT[True]} WHERE id IN (SELECT value FROM json_each(%s))"
-    ids = [saga.hex for saga in sagas]
-    for found in db.fetch(connection, sql, [ids if db.is_postgres(connection) else values.dump(ids, "ids")]):
+    for found in db.fetch(connection, sql, [ids]):
         with suppress(ValueError):
             row = _row(*found)
-            rows[row.id] = row
+            rows[str(row.id)] = row
     return rows
 
 

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 from django.db import connection, connections
 
-from sagas.engine import db
+from sagas.engine import db, upkeep
 from tests.workers.cluster import FOUR
 from tests.workers.runs import DONE, REFUNDED, start
 from tests.workers.stage import world
@@ -145,7 +145,7 @@ def test_workers_carry_on_when_postgresql_crashes_during_steps_and_a_sweep(clust
     blocker.close()
     traffic.release()
     cluster.postgres.start()
-    db.persistently(lambda: [each.cursor().execute("SELECT 1") for each in connections.all()])
+    upkeep.persistently(lambda: [each.cursor().execute("SELECT 1") for each in connections.all()])
     traffic.waiting.instance.signal("go")
     traffic.ends_rightly(napping)
 
