@@ -18,7 +18,6 @@ from urllib.parse import quote
 
 from celery.platforms import set_pdeathsig  # type: ignore[attr-defined]
 
-from orders import demo
 from sagaproject import environment
 from sagaproject.environment import DATA_DIR, DATABASE_VARIABLES
 from sagaproject.servers import Postgres, Redis, Server, require_programs
@@ -148,7 +147,6 @@ class Stack:
             "EMAIL_URL": f"filemail:///{quote(str(DATA_DIR / 'mail'))}",
             "PAYMENT_PROVIDER": "sandbox",
             "CARRIER": "sandbox",
-            "SHIP_FROM": json.dumps(demo.ADDRESS),
         }
 
         def start(kind: type[Server]) -> Server:

@@ -6,13 +6,20 @@ import re
 import shlex
 import signal
 import socket
+import subprocess
 import sys
 from contextlib import suppress
 
 import psutil
+import psycopg
 import pytest
+from celery.signals import task_prerun
+from django.db import connections
 
+from payments import tasks as payment_tasks
+from sagaproject.launcher import ROOT
 from sagaproject.servers import NotInstalled, Postgres, require_programs
+from shipping import tasks as shipment_tasks
 from tests.shop.live import LiveShop, eventually, order_body
 
 
@@ -55,6 +62,7 @@ def test_up_takes_an_order_restarts_what_dies_stops_on_ctrl_c_and_finds_its_data
         assert (shop.banner, shop.available()) == (banner, stock)
         assert place_as_the_banner_says(shop)[0]["id"] == first["id"]
         shop.assert_books_agree()
+        assert (shop.folder / "logs" / "prepare.log").read_text().count("Running migrations") == 4  # all the first time
         if sys.platform == "linux":  # even killed outright, it leaves nothing running
             processes = psutil.Process(shop.up.pid).children(recursive=True)
             shop.up.kill()
@@ -85,6 +93,42 @@ def test_a_deployment_has_no_secret_or_sandbox_of_its_own_even_beside_a_data_fol
     check = LiveShop(tmp_path, DATABASE_URL=f"sqlite:///{tmp_path}/deployed").manage("check")
     assert check.returncode == 1
     assert all(name in check.stderr for name in ("SECRET_KEY", "REDIS_URL", "PAYMENT_PROVIDER", "CARRIER"))
+
+
+def deployed(folder, **env):
+    local = {"SECRET_KEY": "secret", "DATABASE_URL": f"sqlite:///{folder}/deployed", "BROKER_DIR": str(folder)}
+    return LiveShop(folder, **local, PAYMENT_PROVIDER="sandbox", **env)
+
+
+@pytest.mark.parametrize("process", ["worker", "beat"])
+def test_celery_refuses_to_start_with_a_setting_missing(tmp_path, process):
+    env = deployed(tmp_path, PYTHONPATH=str(ROOT)).env
+    command = [sys.executable, "-m", "celery", "--app=sagaproject", process]
+    done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and "CARRIER is ''" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_every_process_knows_the_sagas_that_an_operator_may_resume(tmp_path):
+    code = "import sys; print({'payments.alarms', 'shipping.alarms'} <= set(sys.modules))"
+    assert deployed(tmp_path).manage("shell", "--no-imports", "-c", code).stdout == "True\n"
+
+
+def test_up_makes_up_no_address_for_a_real_carrier(tmp_path):
+    up = LiveShop(tmp_path, CARRIER="easypost", EASYPOST_API_KEY="key").manage("up")
+    assert up.returncode == 1 and "SHIP_FROM has no name" in up.stderr
+
+
+@pytest.mark.servers
+@pytest.mark.django_db(databases="__all__", transaction=True)
+@pytest.mark.parametrize("task", [payment_tasks.follow_up, shipment_tasks.follow_up], ids=["payments", "shipping"])
+def test_the_shops_own_tasks_outlive_their_connection(task, monkeypatch):
+    connection = connections[task.name.partition(".")[0]]
+    connection.ensure_connection()
+    monkeypatch.setattr(connection, "close_at", None)  # kept, as in a worker
+    with psycopg.connect(os.environ["TEST_DATABASE_URL"]) as other:
+        other.execute("SELECT pg_terminate_backend(%s, 10000)", [connection.connection.info.backend_pid])
+    task_prerun.send(sender=task, task=task)
+    task()
 
 
 @pytest.mark.servers

@@ -5,10 +5,17 @@ from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError
+from django.db import connections
+from django.db.migrations.executor import MigrationExecutor
 
 from orders import demo
 from orders.models import Token
 from sagaproject import environment
+
+
+def is_migrated(alias: str) -> bool:
+    executor = MigrationExecutor(connections[alias])
+    return not executor.migration_plan(executor.loader.graph.leaf_nodes())
 
 
 class Command(BaseCommand):
@@ -19,7 +26,8 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         for alias in settings.DATABASES:
-            call_command("migrate", database=alias, verbosity=options["verbosity"])
+            if not (options["demo"] and is_migrated(alias)):  # `up` should start quickly; a deploy gets migrate's hooks
+                call_command("migrate", database=alias, verbosity=options["verbosity"])
         if options["demo"]:
             self.add_demo(environment.current())
 
