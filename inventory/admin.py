@@ -4,7 +4,7 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 
-from inventory.models import Product, Reservation
+from inventory.models import Product, Reservation, check_sku
 
 
 class ProductForm(forms.ModelForm[Product]):
@@ -12,6 +12,12 @@ class ProductForm(forms.ModelForm[Product]):
     add_stock = forms.IntegerField(
         required=False, min_value=-(10**9), max_value=10**9, help_text="A negative number writes stock off."
     )
+
+    def clean_sku(self) -> str:
+        try:
+            return check_sku(self.cleaned_data["sku"])
+        except ValueError as error:
+            raise forms.ValidationError(f"{error}.") from None
 
     def clean_add_stock(self) -> int:
         change: int = self.cleaned_data["add_stock"] or 0

@@ -1,10 +1,21 @@
 import json
+import re
 from collections.abc import Iterable, Mapping
 from uuid import UUID
 
 from django.db import connections, models
 
 DATABASE = "inventory"
+MAX_SKU_BYTES = 64
+
+
+def check_sku(text: str) -> str:
+    """Return the text, or raise `ValueError` if an order could not name a product by it."""
+    if not text.strip() or len(text.encode()) > MAX_SKU_BYTES:
+        raise ValueError(f"Must not be blank or longer than {MAX_SKU_BYTES} bytes")
+    if found := re.search(r"[\x00-\x1f\x7f-\x9f]", text):
+        raise ValueError(f"Must not contain the control character U+{ord(found[0]):04X}")
+    return text
 
 
 class ProductQuerySet(models.QuerySet["Product"]):
@@ -23,7 +34,7 @@ class ProductQuerySet(models.QuerySet["Product"]):
 
 
 class Product(models.Model):
-    sku = models.CharField("SKU", primary_key=True, max_length=64)
+    sku = models.CharField("SKU", primary_key=True, max_length=MAX_SKU_BYTES)
     name = models.CharField(max_length=200)
     price = models.DecimalField(max_digits=12, decimal_places=2)
     available = models.BigIntegerField(default=0, help_text="What can still be ordered.")
@@ -70,6 +81,19 @@ class Reservation(models.Model):
 
     def __str__(self) -> str:
         return f"Reservation for order {self.order}"
+
+    def insert_if_first(self) -> bool:
+        """Store this unless the order has a reservation, and say whether it was stored."""
+        # One statement, where get_or_create takes four. It waits for a rival's transaction to end.
+        connection = connections[DATABASE]
+        fields = self._meta.concrete_fields
+        columns = ", ".join(f'"{field.column}"' for field in fields)
+        with connection.cursor() as cursor:
+            cursor.execute(
+                f"INSERT INTO inventory_reservation ({columns}) VALUES (%s, %s, %s, %s) ON CONFLICT DO NOTHING",
+                [field.get_db_prep_save(field.pre_save(self, add=True), connection) for field in fields],
+            )
+            return bool(cursor.rowcount)
 
 
 def stock_and_reservations() -> tuple[dict[str, int], dict[UUID, dict[str, int]]]:

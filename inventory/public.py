@@ -7,11 +7,24 @@ from typing import TypedDict
 from uuid import UUID
 
 from django.db import transaction
+from django.db.models import QuerySet
 
-from inventory.models import DATABASE, Product, Reservation, stock_and_reservations
+from inventory.models import DATABASE, MAX_SKU_BYTES, Product, Reservation, check_sku, stock_and_reservations
 from sagas import Reject
 
-__all__ = ["DATABASE", "Item", "audit", "catalogue", "items", "release", "reserve", "save_items", "state"]
+__all__ = [
+    "DATABASE",
+    "MAX_SKU_BYTES",
+    "Item",
+    "audit",
+    "catalogue",
+    "check_sku",
+    "items",
+    "release",
+    "reserve",
+    "save_items",
+    "state",
+]
 
 
 class Item(TypedDict):
@@ -21,8 +34,8 @@ class Item(TypedDict):
     available: int
 
 
-def _items(products: Iterable[Product]) -> list[Item]:
-    return [Item(sku=row.sku, name=row.name, price=row.price, available=row.available) for row in products]
+def _items(products: QuerySet[Product]) -> list[Item]:
+    return list(products.values("sku", "name", "price", "available"))
 
 
 def catalogue(offset: int, limit: int) -> tuple[int, list[Item]]:
@@ -32,7 +45,7 @@ def catalogue(offset: int, limit: int) -> tuple[int, list[Item]]:
 
 def items(skus: Iterable[str]) -> dict[str, Item]:
     """Return those of the products that exist, by SKU."""
-    return {item["sku"]: item for item in _items(Product.objects.filter(sku__in=skus))}
+    return {item["sku"]: item for item in _items(Product.objects.filter(sku__in=skus).order_by())}
 
 
 @transaction.atomic(DATABASE)
@@ -50,29 +63,27 @@ def save_items(given: Iterable[Item]) -> None:
     )
 
 
-def _lock_reservation(order: UUID, state: str, quantities: Mapping[str, int]) -> tuple[Reservation, bool]:
-    return Reservation.objects.select_for_update().get_or_create(
-        order=order, defaults={"state": state, "items": quantities}
-    )
-
-
-@transaction.atomic(DATABASE)
+@transaction.atomic(DATABASE, savepoint=False)
 def reserve(order: UUID, quantities: Mapping[str, int]) -> None:
-    """Hold all of these quantities for the order, once. Raises `Reject`, holding nothing, if it cannot."""
-    reservation, created = _lock_reservation(order, Reservation.State.HELD, quantities)
-    if reservation.state == Reservation.State.RELEASED:
-        raise Reject("cancelled")
-    if created:
+    """Hold all of these quantities for the order, once.
+
+    Raises `Reject` if it cannot. The caller's transaction can then only roll back, so nothing is held.
+    """
+    if Reservation(order=order, state=Reservation.State.HELD, items=quantities).insert_if_first():
         available = dict(Product.objects.locked(quantities).values_list("sku", "available"))
         if any(available.get(sku, 0) < quantity for sku, quantity in quantities.items()):
             raise Reject("out_of_stock")
         Product.objects.add_available({sku: -quantity for sku, quantity in quantities.items()})
+    elif Reservation.objects.select_for_update().get(order=order).state == Reservation.State.RELEASED:
+        raise Reject("cancelled")
 
 
-@transaction.atomic(DATABASE)
+@transaction.atomic(DATABASE, savepoint=False)
 def release(order: UUID) -> None:
     """Give back whatever the order holds, once, and refuse any later reservation for it."""
-    reservation, _ = _lock_reservation(order, Reservation.State.RELEASED, {})
+    if Reservation(order=order, state=Reservation.State.RELEASED).insert_if_first():
+        return
+    reservation = Reservation.objects.select_for_update().get(order=order)
     if reservation.state == Reservation.State.HELD:
         list(Product.objects.locked(reservation.items).values_list("sku"))
         Product.objects.add_available(reservation.items)

@@ -4,7 +4,7 @@ from inventory import public as inventory
 from sagas import Retry
 from sagas.events import EventContext, subscribe
 
-UNDO_RETRY = Retry(attempts=150)  # about a day, like a compensation
+UNDO_RETRY = Retry(attempts=200)  # about a day, like a compensation
 
 
 @subscribe("OrderPlaced", name="inventory.reserve", atomic=inventory.DATABASE, on_reject="ReservationFailed")

@@ -1,4 +1,5 @@
 from django.contrib import admin
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.template.loader import render_to_string
 from django.urls import reverse
@@ -14,10 +15,12 @@ class OrderAdmin(admin.ModelAdmin[Order]):
 
     list_display = ["__str__", "customer", "total", "currency", "status", "reason", "checkout", "created_at"]
     list_filter = ["status", "reason"]
-    list_select_related = ["customer", "saga"]
     search_fields = ["id__istartswith", "customer__username__exact"]
     show_full_result_count = False
     fields = ["id", "status", "reason", "checkout", "customer", "email", "deliver_to", "basket", "created_at"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Order]:
+        return Order.objects.with_saga().select_related("customer").defer("lines")
 
     @admin.display
     def checkout(self, order: Order) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 from uuid import UUID
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse
 from ninja import Body, HeaderEx, NinjaAPI, P, QueryEx, Status
@@ -84,7 +85,7 @@ def list_orders(
     request: Request, limit: QueryEx[int, P(ge=1, le=100)] = 20, offset: QueryEx[int, P(ge=0, le=MAX_OFFSET)] = 0
 ) -> dict[str, Any]:
     """The caller's own orders, newest first."""
-    orders = request.auth.orders.select_related("saga")
+    orders = request.auth.orders.with_saga()
     return {"count": orders.count(), "items": describe(request, list(orders[offset : offset + limit]))}
 
 
@@ -102,7 +103,7 @@ def cancel_order(request: Request, id: UUID) -> Status[dict[str, Any]]:
 
 
 def own_order(request: Request, id: UUID) -> Order:
-    if order := request.auth.orders.select_related("saga").filter(pk=id).first():
+    if order := request.auth.orders.with_saga().filter(pk=id).first():
         return order
     raise HttpError(404, "You have no order with this id.")
 
@@ -117,12 +118,12 @@ def describe(request: Request, orders: Sequence[Order]) -> list[dict[str, Any]]:
             "total": order.total,
             "currency": order.currency,
             "created_at": order.created_at,
-            "tracking_url": request.build_absolute_uri(order.get_absolute_url()),
+            "tracking_url": request.build_absolute_uri(settings.SITE_URL + order.get_absolute_url()),
             "tracking_number": numbers.get(str(order.pk)),
-            "next_action": payments.next_action(str(order.pk)) if order.status == models.Status.PROCESSING else None,
-            "saga": progress.saga(order),
+            "next_action": payments.next_action(str(order.pk)) if saga.state == "INVENTORY_RESERVED" else None,
+            "saga": saga,
             "items": order.lines,
             "address": order.address,
         }
-        for order in orders
+        for order, saga in zip(orders, map(progress.saga, orders), strict=True)
     ]

@@ -55,7 +55,7 @@ def confirm_order(ctx: Context[Purchase]) -> None:
 
 def close_order(saga: SagaInstance) -> None:
     if saga.state == "COMPENSATED":
-        outcomes.close(saga.order.pk, reason_for(saga), publish)
+        outcomes.close(saga.input.order, reason_for(saga), publish)
 
 
 checkout = Saga(
@@ -86,7 +86,7 @@ checkout = Saga(
 
 @receiver(payments.payment_settled)
 def wake_checkout(order_id: str, **details: Any) -> None:
-    for saga in SagaInstance.objects.filter(type=checkout.name, key=correlation(order_id)):
+    for saga in SagaInstance.objects.filter(type=checkout.name, key=correlation(order_id)).defer("context"):
         saga.signal("payment")
 
 
@@ -96,9 +96,9 @@ def reason_for(saga: SagaInstance) -> str:
         return saga.reason
     if saga.reason != "error":
         return Reason.CANCELLED.value
-    # The step that kept failing is the first with no result.
-    if "reserve_stock" in saga.results and "settle_payment" not in saga.results:
+    done = saga.results  # the step that kept failing is the first with no result
+    if "reserve_stock" in done and "settle_payment" not in done:
         return Reason.PAYMENT_FAILED.value
-    if "settle_payment" in saga.results and "schedule_shipping" not in saga.results:
+    if "settle_payment" in done and "schedule_shipping" not in done:
         return Reason.SHIPPING_FAILED.value
     return Reason.TIMED_OUT.value

@@ -19,7 +19,7 @@ from sagas.events import EventContext, publish, subscribe
 from sagas.models import SagaInstance
 
 UNDO_EVENTS = ("InventoryReleased", "PaymentRefunded", "ShipmentCancelled")
-PERSIST = Retry(attempts=150)  # about a day: the order cannot end without these subscribers
+PERSIST = Retry(attempts=200)  # about a day: the order cannot end without these subscribers
 
 
 def start(purchase: Purchase) -> None:

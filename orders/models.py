@@ -38,6 +38,10 @@ class OrderQuerySet(models.QuerySet["Order"]):
         """Orders that could still go either way. Updating through this is what picks one way only."""
         return self.filter(status=Status.PROCESSING, reason="")
 
+    def with_saga(self) -> "OrderQuerySet":
+        """Load each order's saga, less its input, which repeats the basket."""
+        return self.select_related("saga").defer("saga__context")
+
 
 class Order(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
@@ -60,6 +64,7 @@ class Order(models.Model):
     undone = models.JSONField(default=list, blank=True, help_text="The undo events heard so far, if choreographed.")
 
     objects = OrderQuerySet.as_manager()
+    just_placed = False  # True on the instance that stored it, to which nothing has happened yet
 
     class Meta:
         ordering = ["-created_at", "id"]

@@ -23,7 +23,7 @@ def place(customer: User, key: str, request: OrderIn) -> Order:
     that was for another request or if the order cannot be priced.
     """
     fingerprint = digest(request.model_dump_json())
-    earlier = customer.orders.select_related("saga").filter(idempotency_key=key)
+    earlier = customer.orders.with_saga().filter(idempotency_key=key)
     if (order := earlier.first()) is None:
         order = _priced(request)
         order.customer, order.idempotency_key, order.fingerprint = customer, key, fingerprint
@@ -77,3 +77,4 @@ def _start(order: Order, payment_method: str) -> None:
     else:
         order.saga = checkout.start(purchase, key=correlation(order.pk))
     order.save(force_insert=True)
+    order.just_placed = True

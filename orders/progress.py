@@ -9,7 +9,7 @@ from orders.checkout import reason_for
 from orders.models import Order, Reason, Status, correlation
 from orders.schemas import SagaOut, StepOut
 from payments import public as payments
-from sagas.events import Occurrence, trace
+from sagas.events import Delivery, Occurrence, trace
 from shipping import public as shipping
 
 ENDINGS = {Status.CONFIRMED.value: "COMPLETED", Status.CANCELLED.value: "COMPENSATED"}
@@ -33,7 +33,7 @@ def saga(order: Order) -> SagaOut:
 
 
 def _flow(order: Order) -> SagaOut:
-    events = list(_walk(trace(correlation(order.pk))))
+    events = [] if order.just_placed else list(_walk(trace(correlation(order.pk))))
     deliveries = [delivery for event in events for delivery in event.deliveries]
     heard = {event.name for event in events}
     if order.status in ENDINGS:
@@ -44,8 +44,12 @@ def _flow(order: Order) -> SagaOut:
         state = "COMPENSATING"
     else:
         state = next((milestone for event, milestone in MILESTONES.items() if event in heard), "STARTED")
-    steps = [StepOut(name=delivery.subscriber, state=delivery.instance.steps[0].state) for delivery in deliveries]
+    steps = [StepOut(name=delivery.subscriber, state=_step_state(delivery)) for delivery in deliveries]
     return SagaOut(id=correlation(order.pk), state=state, steps=steps)
+
+
+def _step_state(delivery: Delivery) -> str:
+    return "succeeded" if delivery.instance.state == "COMPLETED" else delivery.instance.steps[0].state  # a query
 
 
 def _walk(events: list[Occurrence]) -> Iterator[Occurrence]:
@@ -69,9 +73,12 @@ class Story:
 
 
 def story(order: Order) -> Story:
-    """Tell the customer what has happened. It is read from the services, so it says only what is so."""
-    stock, payment, parcel = inventory.state(order.pk), payments.state(str(order.pk)), shipping.state(str(order.pk))
-    reason = order.reason or (reason_for(order.saga) if order.saga and order.saga.reason else "")
+    """Tell the customer what has happened. Short of confirmation the services are asked, so it is never a guess."""
+    key = str(order.pk)
+    if order.status == Status.CONFIRMED:
+        stock, payment, parcel = "held", "paid", "bought"
+    else:
+        stock, payment, parcel = inventory.state(order.pk), payments.state(key), shipping.state(key)
     paid = payment in ("paid", "free", "refunded", "refund_failed", "repaid")
     paying = "Waiting for you to approve the payment" if payment == "needs_customer" else "Taking your payment"
     stages = [
@@ -82,8 +89,8 @@ def story(order: Order) -> Story:
     ]
     moments = [Moment("done", text) for happened, text, _ in stages if happened]
     if order.status == Status.CONFIRMED:
-        number = shipping.tracking_numbers([str(order.pk)]).get(str(order.pk), "")
-        return Story("Your order is confirmed", moments, number)
+        return Story("Your order is confirmed", moments, shipping.tracking_numbers([key]).get(key, ""))
+    reason = order.reason or (reason_for(order.saga) if order.saga and order.saga.reason else "")
     if not reason:
         now, *later = [text for happened, _, text in stages if not happened] + ["Confirming your order"]
         return Story(

@@ -10,10 +10,11 @@ from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, WithJsonSchema
 
+from inventory.public import MAX_SKU_BYTES, check_sku
 from orders.models import Reason, Status
 
 # This many lines, of the longest SKUs, still fit the engine's 1 MB for an input.
-MAX_LINES, MAX_SKU_BYTES = 4_000, 64
+MAX_LINES = 4_000
 MAX_QUANTITY = 1_000_000
 MAX_PRODUCTS = 10_000
 MAX_STOCK = 10**12
@@ -28,10 +29,8 @@ def printable(text: str) -> str:
     return text
 
 
-def sku(text: str) -> str:
-    if not text.strip() or len(text.encode()) > MAX_SKU_BYTES:
-        raise ValueError(f"Must not be blank or longer than {MAX_SKU_BYTES} bytes")
-    return text
+def blank_is_omitted(text: object) -> object:
+    return None if isinstance(text, str) and not text.strip() else text
 
 
 def price(text: object) -> Decimal:
@@ -54,10 +53,11 @@ def email_address(text: str) -> str:
     return text
 
 
-Blankable = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200), AfterValidator(printable)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), AfterValidator(printable)]
+OptionalText = Annotated[Text | None, BeforeValidator(blank_is_omitted)]
+OptionalEmail = Annotated[Annotated[Text, AfterValidator(email_address)] | None, BeforeValidator(blank_is_omitted)]
 Key = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=255), AfterValidator(printable)]
-Sku = Annotated[str, StringConstraints(max_length=MAX_SKU_BYTES), AfterValidator(printable), AfterValidator(sku)]
+Sku = Annotated[str, StringConstraints(max_length=MAX_SKU_BYTES), AfterValidator(check_sku)]
 Money = Annotated[Decimal, WithJsonSchema({"type": "string", "examples": ["12.50"]})]
 
 
@@ -81,12 +81,12 @@ class LineIn(Input):
 class Address(Input):
     name: Text
     line1: Text
-    line2: Blankable | None = None
+    line2: OptionalText = None
     city: Text
-    state: Blankable | None = None
+    state: OptionalText = None
     postal_code: Text
     country: Annotated[Text, AfterValidator(country)]
-    phone: Blankable | None = None
+    phone: OptionalText = None
 
     def filled(self) -> dict[str, str]:
         return {name: value for name, value in self if value}
@@ -96,7 +96,7 @@ class OrderIn(Input):
     items: list[LineIn] = Field(min_length=1, max_length=MAX_LINES, fail_fast=True)
     payment_method: Text
     address: Address
-    email: Annotated[Text, AfterValidator(email_address)] | None = Field(None, description="By default, the user's.")
+    email: OptionalEmail = Field(None, description="By default, the user's.")
 
 
 class Page(BaseModel, Generic[T]):

@@ -19,7 +19,7 @@ def is_demo() -> bool:
 @require_safe
 @never_cache
 def tracking(request: HttpRequest, token: str) -> HttpResponse:
-    order = get_object_or_404(Order.objects.select_related("saga").defer("lines"), tracking_token=token)
+    order = get_object_or_404(Order.objects.with_saga().defer("lines"), tracking_token=token)
     template = "orders/progress.html" if "progress" in request.GET else "orders/tracking.html"
     return render(request, template, {"order": order, "story": progress.story(order), "demo": is_demo()})
 

@@ -1,4 +1,3 @@
-from importlib import import_module
 from typing import Any
 
 from django.apps import AppConfig
@@ -10,11 +9,9 @@ from payments.provider import PROVIDERS
 
 class PaymentsConfig(AppConfig):
     name = "payments"
-    default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
         checks.register(check_provider)
-        import_module("payments.alarms")
 
 
 def check_provider(**kwargs: Any) -> list[checks.CheckMessage]:

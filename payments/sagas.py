@@ -6,13 +6,14 @@ from typing import Any
 
 from django.dispatch import receiver
 
+from payments import alarms  # noqa: F401 (every process must know its saga)
 from payments import public as payments
 from payments.models import PENDING
 from sagas import Context, Reject, Retry, Saga, Step, WaitFor
 from sagas.events import EventContext, subscribe
 from sagas.models import SagaInstance
 
-UNDO_RETRY = Retry(attempts=150)  # about a day, like a compensation
+UNDO_RETRY = Retry(attempts=200)  # about a day, like a compensation
 
 
 def announce(ctx: Context[Any], purchase: dict[str, Any], correlation: str, pay: Callable[[], str]) -> bool:
@@ -22,9 +23,15 @@ def announce(ctx: Context[Any], purchase: dict[str, Any], correlation: str, pay:
             return False
     except Reject as refusal:
         # Not on_reject=, which would stop for a person after an attempt whose reply was lost. Here a refund follows.
-        ctx.publish("PaymentFailed", {"order": purchase["order"], "reason": refusal.reason}, correlation=correlation)
+        reason = refusal.reason
+    except payments.ProviderError:
+        if ctx.attempt < payments.RETRY.attempts:
+            raise
+        reason = "payment_failed"  # It may have been paid. The refund finds out.
     else:
         ctx.publish("PaymentCharged", purchase, correlation=correlation)
+        return True
+    ctx.publish("PaymentFailed", {"order": purchase["order"], "reason": reason}, correlation=correlation)
     return True
 
 

@@ -1,4 +1,3 @@
-from importlib import import_module
 from typing import Any
 
 from django.apps import AppConfig
@@ -12,11 +11,9 @@ ADDRESS_FIELDS = ("name", "line1", "city", "postal_code", "country")
 
 class ShippingConfig(AppConfig):
     name = "shipping"
-    default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
         checks.register(check_carrier)
-        import_module("shipping.alarms")
 
 
 def check_carrier(**kwargs: Any) -> list[checks.CheckMessage]:

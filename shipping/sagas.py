@@ -2,9 +2,10 @@
 
 from sagas import Reject, Retry
 from sagas.events import EventContext, subscribe
+from shipping import alarms  # noqa: F401 (every process must know its saga)
 from shipping import public as shipping
 
-UNDO_RETRY = Retry(attempts=150)  # about a day, like a compensation
+UNDO_RETRY = Retry(attempts=200)  # about a day, like a compensation
 
 
 @subscribe("PaymentCharged", name="shipping.schedule", retry=shipping.RETRY, timeout=shipping.STEP_TIMEOUT)
@@ -15,6 +16,11 @@ def schedule(ctx: EventContext) -> None:
     except Reject as refusal:
         # Not on_reject=, which would stop for a person after an attempt whose reply was lost. Here a cancel follows.
         ctx.publish("ShippingFailed", {"order": order, "reason": refusal.reason})
+    except shipping.CarrierError:
+        if ctx.attempt < shipping.RETRY.attempts:
+            raise
+        # A label may have been bought. The cancel finds out.
+        ctx.publish("ShippingFailed", {"order": order, "reason": "shipping_failed"})
     else:
         ctx.publish("ShipmentScheduled", {"order": order})
 

@@ -16,21 +16,22 @@ class Sandbox:
         return _label(SandboxLabel.objects.create(reference=f"sandbox_{secrets.token_hex(8)}", order_id=order_id))
 
     def buy(self, draft: Label) -> Label:
-        return self._move(draft.reference, Status.DRAFT, Status.BOUGHT)
+        self._move(draft.reference, Status.DRAFT, Status.BOUGHT)
+        return _label(SandboxLabel(reference=draft.reference, order_id=draft.order_id, status=Status.BOUGHT))
 
     def retrieve(self, reference: str) -> Label:
         return _label(SandboxLabel.objects.get(reference=reference))
 
     def void(self, reference: str) -> Label:
-        return self._move(reference, Status.BOUGHT, Status.VOIDED)
+        self._move(reference, Status.BOUGHT, Status.VOIDED)
+        return self.retrieve(reference)
 
     def records(self) -> Iterator[Label]:
         return map(_label, SandboxLabel.objects.exclude(status=Status.DRAFT).iterator())
 
-    def _move(self, reference: str, source: Status, target: Status) -> Label:
+    def _move(self, reference: str, source: Status, target: Status) -> None:
         if not SandboxLabel.objects.filter(reference=reference, status=source).update(status=target):
             raise Refused(f"Only a {source} label can be {target}.")
-        return self.retrieve(reference)
 
 
 def _label(row: SandboxLabel) -> Label:

@@ -92,6 +92,13 @@ def test_an_address_as_people_type_it_is_the_same_order(api):
     assert api.place(GOOD, "key")["id"] == api.place(order_body({"A": 1}, country="uk"), "key")["id"]
 
 
+@pytest.mark.parametrize("blank", ["", " \t", None])
+@pytest.mark.parametrize("path", [["email"], ["address", "line2"], ["address", "state"], ["address", "phone"]], ids=str)
+def test_a_blank_optional_field_is_the_same_order_as_an_omitted_one(api, path, blank):
+    assert api.place(changed(path, blank), "key")["id"] == api.place(GOOD, "key")["id"]
+    assert Order.objects.values_list("email", "address").get() == ("staff@example.com", GOOD["address"])
+
+
 @pytest.mark.parametrize(
     ("path", "value", "field"),
     [
@@ -106,7 +113,8 @@ def test_an_address_as_people_type_it_is_the_same_order(api):
         (["address"], "London", "address"),
         *((["address", "name"], bad, "address.name") for bad in [" ", "a\0", "a\udfffb", "a\r\nBcc: b", "a" * 201]),
         *((["address", "country"], bad, "address.country") for bad in ["GBR", "G", "ß1", 44]),
-        (["email"], "nobody", "email"),
+        *((["email"], bad, "email") for bad in ["nobody", 0]),
+        *((["address", "line2"], bad, "address.line2") for bad in [0, "a\0", "a" * 201]),
     ],
     ids=lambda value: ascii(value)[:24],
 )

@@ -3,6 +3,7 @@ from unittest import mock
 
 import pytest
 from django.core.management import CommandError, call_command
+from django.db import transaction
 from django.db.models import F
 
 from inventory import public as inventory
@@ -75,6 +76,6 @@ def test_reserving_and_releasing_happen_once_and_a_release_bars_a_late_reservati
         act()
         assert api.available()["A"] == left
     inventory.release(late)
-    with pytest.raises(Reject):
+    with pytest.raises(Reject), transaction.atomic(inventory.DATABASE):
         inventory.reserve(late, {"A": 1})
     assert api.available()["A"] == 10

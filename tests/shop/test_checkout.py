@@ -3,21 +3,27 @@
 import gc
 from contextlib import ExitStack
 from decimal import Decimal
+from importlib import import_module
+from smtplib import SMTPRecipientsRefused
 from unittest import mock
 
 import pytest
 from django.db import connections
 from django.test.utils import CaptureQueriesContext
 
+from orders import choreography
 from orders.audit import audit
 from orders.models import Order
 from payments import public as payments
 from payments.following import look
 from payments.models import Payment, SandboxCharge
 from payments.sandbox import Sandbox
+from sagaproject.environment import SERVICES
 from sagas.models import SagaInstance
 from sagas.testing import Harness
-from shipping.models import Shipment
+from shipping.carrier import CarrierError
+from shipping.models import SandboxLabel, Shipment
+from shipping.sandbox import Sandbox as Carrier
 from tests.shop.live import order_body
 
 pytestmark = [pytest.mark.django_db(databases="__all__"), pytest.mark.usefixtures("style")]
@@ -39,6 +45,11 @@ def buy(api, harness):
 def kept(order):
     charges = SandboxCharge.objects.filter(order_id=order["id"], status="paid")
     return sum(charge.amount - charge.refunded for charge in charges)
+
+
+def wait(harness, seconds):
+    for _ in range(int(seconds / 10)):
+        harness.advance(10)
 
 
 def ending(order):
@@ -193,13 +204,66 @@ def test_an_order_is_not_cancelled_until_its_refund_has_gone_through(api, buy, h
     assert (ending(api.get(order)), kept(order)) == (cancelled("shipping_failed"), 0)
 
 
-def test_a_provider_that_stays_down_ends_in_a_cancelled_order(api, buy, harness, style, settings):
-    with mock.patch.object(Sandbox, "create", side_effect=payments.ProviderError("down")):
-        order = buy({"A": 1})
-        for _ in range(int(settings.CHECKOUT_DEADLINE / 30)):
-            harness.advance(30)
-    reason = "payment_failed" if style == "orchestrated" else "timed_out"
-    assert (ending(api.get(order)), api.available()) == (cancelled(reason), FULL)
+@pytest.mark.parametrize(
+    ("card", "service", "calls", "reason"),
+    [
+        ("pm_card_visa", Sandbox, ["create"], "payment_failed"),
+        ("pm_card_lostReply", Sandbox, ["retrieve"], "payment_failed"),
+        ("pm_card_visa", Carrier, ["create"], "shipping_failed"),
+        ("pm_card_visa", Carrier, ["buy", "retrieve"], "shipping_failed"),
+    ],
+    ids=["before the charge", "after the charge", "before the label", "after the label"],
+)
+def test_an_outage_that_outlasts_the_retries_undoes_the_order(api, buy, harness, card, service, calls, reason):
+    def reply_lost(call):
+        def act(*arguments):
+            call(*arguments)
+            raise (payments.ProviderError if service is Sandbox else CarrierError)("down")
+
+        return act
+
+    with ExitStack() as outage:
+        for name in calls:
+            outage.enter_context(mock.patch.object(service, name, reply_lost(getattr(service, name))))
+        order = buy({"A": 1}, card)
+        wait(harness, 240)
+    wait(harness, 240)  # well short of the deadline
+    assert (ending(api.get(order)), api.available(), kept(order)) == (cancelled(reason), FULL, 0)
+    assert not SandboxLabel.objects.filter(status="bought").exists()
+    assert not SagaInstance.objects.filter(state="FAILED").exists()
+
+
+def test_an_outage_while_a_pending_payment_is_settled_undoes_the_order(api, buy, harness):
+    order = buy({"A": 1}, "pm_card_threeDSecure2Required")
+    with mock.patch.object(payments, "settle", side_effect=payments.ProviderError("down")):
+        wait(harness, payments.WAIT + 240)
+    assert (ending(api.get(order)), api.available()) == (cancelled("payment_failed"), FULL)
+
+
+def test_what_an_order_cannot_end_without_is_retried_for_about_a_day():
+    undos = [import_module(f"{service}.sagas").UNDO_RETRY for service in SERVICES]
+    for retry in (choreography.PERSIST, *undos):
+        assert round(sum(retry.wait(failures, 0.5) for failures in range(1, retry.attempts)) / 3600) == 24
+
+
+@pytest.mark.parametrize(
+    ("code", "reply", "attempts"),
+    [(550, b"5.1.1 No such user", 2), (450, b"4.2.0 Later", 3), (554, b"5.7.1 No relaying", 3), (530, b"Log in", 3)],
+)
+def test_a_mail_is_dropped_only_if_its_address_is_refused_for_good(buy, harness, code, reply, attempts):
+    answers = [ConnectionRefusedError, SMTPRecipientsRefused({"staff@example.com": (code, reply)}), 1]
+    with mock.patch("django.core.mail.EmailMessage.send", side_effect=answers) as send:
+        buy({"A": 1})
+        wait(harness, 30)
+    assert (send.call_count, SagaInstance.objects.get(type="orders.mail_customer").state) == (attempts, "COMPLETED")
+
+
+def test_links_are_to_the_public_address_or_else_to_the_host_that_was_asked(api, buy, mailoutbox, settings):
+    settings.SITE_URL = "https://shop.example"
+    order, path = buy({"A": 1}), Order.objects.get().get_absolute_url()
+    assert order["tracking_url"] == f"https://shop.example{path}" and order["tracking_url"] in mailoutbox[0].body
+    settings.SITE_URL = ""
+    assert api.get(order)["tracking_url"] == f"http://testserver{path}"
 
 
 def test_a_mail_outage_holds_up_no_order(buy, harness, mailoutbox):

@@ -144,3 +144,11 @@ def test_stock_added_in_the_admin_keeps_the_sales_made_meanwhile(api, admin_clie
     assert "Only 6" in admin_client.post("/admin/inventory/product/A/change/", form | {"add_stock": -7}).text
     assert admin_client.post("/admin/inventory/product/A/change/", form | {"add_stock": 5}).status_code == 302
     assert (Product.objects.get(name="Renamed").available, audit().problems) == (11, [])
+
+
+@uses_databases
+@pytest.mark.parametrize(("sku", "orderable"), [("é" * 32, True), ("é" * 33, False), ("A\tB", False)], ids=ascii)
+def test_the_admin_adds_only_products_that_can_be_ordered(api, admin_client, sku, orderable):
+    page = admin_client.post("/admin/inventory/product/add/", {"sku": sku, "name": "New", "price": "1", "add_stock": 1})
+    assert (page.status_code, sku in api.available()) == ((302, True) if orderable else (200, False))
+    assert api.send("POST", "/api/orders", order_body({sku: 1}), "key").status_code == (202 if orderable else 422)
