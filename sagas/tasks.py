@@ -125,20 +125,22 @@ def marker(queue: str, sent_at: float) -> None:
 
 @signals.task_prerun.connect
 def before_task(task: Any, **kwargs: Any) -> None:
-    if holding.hold or not isinstance(task, EngineTask) or task.request.is_eager:
+    if holding.hold or not isinstance(task, EngineTask):
         return
-    # Celery's Django fix-up reconnects around every task that is not eager, which costs more than a step.
-    # So a process keeps its connections for the engine's tasks; a pool's threads keep theirs for one message.
-    task.request.is_eager = threading.current_thread() is threading.main_thread()
-    upkeep.freshen()
-    holding.hold = Hold(task.request) if isinstance(task, LinkTask) else None
+    if not task.request.is_eager:
+        # Celery's Django fix-up reconnects around every task that is not eager, which costs more than a step.
+        # So a process keeps its connections for the engine's tasks; a pool's threads keep theirs for one message.
+        task.request.is_eager = threading.current_thread() is threading.main_thread()
+        upkeep.freshen()
+    if isinstance(task, LinkTask):
+        holding.hold = Hold(task.request, allowed=setting("HAND_OFF") and not task.app.conf.task_always_eager)
 
 
 @signals.task_postrun.connect
 def after_task(task: Any, **kwargs: Any) -> None:
     if not (hold := holding.hold):
         return
-    if hold.owed:  # the result backend failed, so Celery never called the errback
+    if hold.owed:  # Celery never called the errback: the result backend failed, or the task ran eagerly
         hold.send_owed(task.request)
     if hold.request is task.request:
         try:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import statistics
+import sys
 from dataclasses import replace
 
 from benchmarks.compare.arena import arena
@@ -42,9 +43,8 @@ def compare(place, workload, names, rounds):
         print(f"| {contender(name).title} | {' | '.join(cells)} |")
     for rival in (name for name in RIVALS if {"sagas", name} <= medians.keys()):
         speed, latency = (medians["sagas"][key] / medians[rival][key] for key in ("per_second", "p50_ms"))
-        print(
-            f"\nAgainst {contender(rival).title}: {speed:.2f}x the throughput, {latency:.2f}x the latency.", flush=True
-        )
+        print(f"\nAgainst {contender(rival).title}: {speed:.2f}x the throughput, {latency:.2f}x the latency.")
+    sys.stdout.flush()
 
 
 def main():

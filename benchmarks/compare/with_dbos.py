@@ -54,11 +54,8 @@ def serve(name):
 
 def workers():
     program = f"import django; django.setup(); import {__name__} as module; module.serve('worker{{}}')"
-    return (
-        []
-        if DIRECT
-        else [[sys.executable, "-c", program.format(number)] for number in range(OPTIONS.get("processes", 2))]
-    )
+    processes = 0 if DIRECT else OPTIONS.get("processes", 2)
+    return [[sys.executable, "-c", program.format(number)] for number in range(processes)]
 
 
 @functools.cache

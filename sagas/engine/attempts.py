@@ -105,9 +105,8 @@ class Attempt:
 
     def in_transaction(self, work: Callable[[], T]) -> T:
         """A database that is restarting costs no attempt, as long as the function has not been called."""
-        return upkeep.persistently(
-            lambda: db.atomically(self.call.mode, work, self.call.token), lambda: not self.called
-        )
+        call = self.call
+        return upkeep.persistently(lambda: db.atomically(call.mode, work, call.token), lambda: not self.called)
 
     def call_in_transaction(self) -> str:
         self._check_time()
@@ -135,11 +134,14 @@ class Outcome:
 def claim(
     saga: UUID, step: str, undo: bool, message: str, task: str, token: str = "", row: Row | None = None
 ) -> Attempt | None:
-    """Commit a claim before the call begins: if we die mid-charge, recovery needs a row to find."""
+    """Commit a claim before the call begins: if we die mid-charge, recovery needs a row to find.
+
+    A `row` that was read since the message was sent saves reading it again.
+    """
     token = token or new_token()
 
     def write() -> Change:
-        read = row or store.read(saga, with_input=True)
+        read = row if row and row.id == saga else store.read(saga, with_input=True)
         return apply(read, Claim(token, message, task, read.plan.index.get(step, -1), undo))
 
     try:
@@ -186,9 +188,8 @@ def run(attempt: Attempt, next_claim: NextClaim = tuple) -> Outcome:
     spread(change)
     following = Attempt.of(change.row, claims[0].token) if claims else None
     # A commit that seemed to fail may have gone through with the next claim in it. That attempt has to run.
-    return Outcome(
-        change.chains, following, report if isinstance(report, Failed) and not following else None, change.row
-    )
+    failed = report if isinstance(report, Failed) and not following else None
+    return Outcome(change.chains, following, failed, change.row)
 
 
 def _work(attempt: Attempt) -> Report | None:

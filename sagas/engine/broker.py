@@ -1,13 +1,17 @@
 """Publishes the engine's messages as Celery tasks and chains."""
 
 import os
+from collections import deque
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 from sagas.engine import lines
 from sagas.engine.lines import Line
 from sagas.engine.messages import STEP, Chain, Link
+
+_eagerly_due: ContextVar[deque[Link] | None] = ContextVar("sagas.eagerly_due", default=None)
 
 
 def task_id() -> str:
@@ -47,10 +51,23 @@ def send(chains: Sequence[Chain]) -> None:
     if not chains:
         return
     if lines.app().conf.task_always_eager:
-        for chain in chains:
-            lines.app().signature(link_signature(chain[0])).apply(throw=False)
+        _run_eagerly([chain[0] for chain in chains])
     else:
         lines.quietly("publish", publish)
+
+
+def _run_eagerly(links: list[Link]) -> None:
+    """The outermost call runs them all, so that a long saga does not overflow the stack."""
+    if (due := _eagerly_due.get()) is not None:
+        due.extend(links)
+        return
+    before = _eagerly_due.set(due := deque(links))
+    try:
+        while due:
+            link = due.popleft()
+            lines.app().tasks[link.task].apply((link.saga, link.step), throw=False)
+    finally:
+        _eagerly_due.reset(before)
 
 
 def send_task(task: str, *args: object, queue: str = "") -> None:

@@ -15,7 +15,6 @@ from typing import Any
 from celery.app.trace import trace_task
 from celery.worker.request import Request
 
-from sagas.conf import setting
 from sagas.core.happenings import Claim
 from sagas.engine import backlog, broker, runtime
 from sagas.engine.attempts import Attempt, new_token
@@ -43,8 +42,8 @@ class Hold:
     """One message from the worker's parent, and the links that run under it."""
 
     request: Any
+    allowed: bool = False
     began: float = field(default_factory=time.monotonic)
-    allowed: bool = field(default_factory=lambda: setting("HAND_OFF"))
     queue: str = ""
     owed: list[Chain] = field(default_factory=list)  # what a failure made due, for the errback to send
     next: dict[str, Any] | None = None  # the request of the link to run next
@@ -86,7 +85,7 @@ class Hold:
         self._finish_saga(app)
         route, spent = self.request.delivery_info, time.monotonic() - self.began
         count = int(TAKING / max(spent, 0.001)) - 1  # as many more as would fit, at this one's pace
-        if count < 1 or not self._is_free() or route.get("exchange"):  # with none, the routing key names the queue
+        if not self._is_free() or count < 1 or route.get("exchange"):  # with none, the routing key names the queue
             return
         with closing(backlog.batch(route["routing_key"], count, BRIEFLY - spent)) as batch:
             for taken in batch:

@@ -65,17 +65,14 @@ def new_id() -> UUID:
     return UUID(int=milliseconds << 80 | 7 << 76 | rest * 4096 // 1_000_000 << 64 | 2 << 62 | random)
 
 
-READ = "id, parent_id, type, plan, progress, key, version, state, due_at, parent_step, position"
-SELECT = {
-    False: f"SELECT {READ}, NULL FROM saga_instance",
-    True: f"SELECT {READ}, CAST(context AS text) FROM saga_instance",
-}
+READ = "SELECT id, parent_id, type, plan, progress, key, version, state, due_at, parent_step, position"
+WITH_INPUT, WITHOUT_INPUT = f"{READ}, CAST(context AS text) FROM saga_instance", f"{READ}, NULL FROM saga_instance"
 
 
 def read(saga: UUID, *, with_input: bool = False) -> Row:
     """The row as committed. It takes no lock: the write that follows is guarded by the version."""
     connection = connections[ENGINE]
-    found = db.fetch(connection, f"{SELECT[with_input]} WHERE id = %s", [saga.hex])
+    found = db.fetch(connection, f"{WITH_INPUT if with_input else WITHOUT_INPUT} WHERE id = %s", [saga.hex])
     if not found:
         raise SagaInstance.DoesNotExist(f"There is no saga {saga}.")
     return _row(*found[0])
@@ -88,9 +85,9 @@ def read_many(sagas: Sequence[str]) -> dict[str, Row]:
     if db.is_postgres(connection):
         # Not `IN`, whose plan, prepared while the table was small, would go on to scan a large one.
         sql = f"""SELECT found.* FROM json_array_elements_text(%s::json) AS saga,
-                  LATERAL ({SELECT[True]} WHERE id = saga::uuid LIMIT 1) AS found"""
+                  LATERAL ({WITH_INPUT} WHERE id = saga::uuid LIMIT 1) AS found"""
     else:
-        sql = f"{SELECT[True]} WHERE id IN (SELECT value FROM json_each(%s))"
+        sql = f"{WITH_INPUT} WHERE id IN (SELECT value FROM json_each(%s))"
     for found in db.fetch(connection, sql, [ids]):
         with suppress(ValueError):
             row = _row(*found)

@@ -70,6 +70,7 @@ def test_a_charge_that_ends_badly_is_refunded_with_a_readable_bounded_error(move
         ("close_connection", "TransactionManagementError"),
         ("return_object", "cannot be stored"),
         ("leave_atomic_open", LEFT_OPEN),
+        ("break_a_deferred_constraint", "IntegrityError: duplicate key"),
     ],
 )
 def test_an_atomic_step_that_ends_badly_is_rolled_back(mode, move, said):
@@ -80,6 +81,13 @@ def test_an_atomic_step_that_ends_badly_is_rolled_back(mode, move, said):
 @pytest.mark.parametrize("mode", ["atomic", "other"])
 def test_a_commit_hook_that_raises_neither_repeats_nor_undoes_its_step(mode):
     start(mode, charge="effect raise_after_commit").ends("COMPLETED", DONE)
+
+
+@pytest.mark.parametrize("mode", ["atomic", "other"])
+@pytest.mark.parametrize("move", ["roll_back_a_savepoint", "stream_locked_rows"])
+def test_an_atomic_step_may_do_whatever_works_in_djangos_own_transaction(mode, move):
+    ended = start(mode, **dict.fromkeys(DONE, f"effect {move}")).ends("COMPLETED", DONE)
+    assert {entry.event for entry in ended.history} == {"succeeded"}
 
 
 @on_threads_too

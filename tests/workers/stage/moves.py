@@ -131,6 +131,22 @@ class Performance:
         with suppress(DatabaseError), self.connection.cursor() as cursor:
             cursor.execute("SELECT 1 / 0")
 
+    def roll_back_a_savepoint(self):
+        """After which psycopg discards every prepared statement."""
+        for _ in range(5):
+            self.connection.cursor().execute("SELECT %s", [1])
+        with suppress(ZeroDivisionError), transaction.atomic(self.alias):
+            raise ZeroDivisionError
+
+    def stream_locked_rows(self):
+        """Through a server-side cursor, which can lock rows only if psycopg knows that it is in a transaction."""
+        list(Effect.objects.using(self.alias).filter(saga=self.saga).select_for_update().iterator())
+
+    def break_a_deferred_constraint(self):
+        with self.connection.cursor() as cursor:
+            cursor.execute("CREATE TEMPORARY TABLE twice (n int UNIQUE INITIALLY DEFERRED)")
+            cursor.execute("INSERT INTO twice VALUES (1), (1)")
+
     def close_connection(self):
         self.connection.close()
 

@@ -3,12 +3,23 @@
 import os
 import traceback
 
-from celery import current_task, signals
+from celery import current_task, shared_task, signals
 from celery.worker.request import Request
+from django.conf import settings
 
+from sagas.engine import handoff
 from tests.workers.stage import world
 
 LINKS = ("sagas.step", "sagas.compensate")
+
+if seconds := getattr(settings, "BRIEFLY", None):  # so that even a busy machine hands off, and takes whole batches
+    handoff.BRIEFLY, handoff.TAKING = seconds, 1000
+
+
+@shared_task(name="stage.errand")
+def errand(name, load=""):
+    """A task of the host's own."""
+    world.note(name, "ran", under_a_link=bool(handoff.holding.hold))
 
 
 def label(task, args):
