@@ -168,7 +168,7 @@ def trace(correlation: object) -> list[Occurrence]:
     }
     deliveries: dict[str | None, list[Delivery]] = defaultdict(list)
     by_saga: dict[uuid.UUID | None, Delivery] = {}
-    for instance in SagaInstance.objects.filter(key__in=[str(id) for id in rows]).order_by("type"):
+    for instance in outbox.deliveries(rows).order_by("type"):
         by_saga[instance.id] = Delivery(instance.type, instance)
         deliveries[instance.key].append(by_saga[instance.id])
     roots: list[Occurrence] = []

@@ -41,7 +41,7 @@ class Queue:
     name: str  # "" is the default queue
     waiting: int
     oldest: float  # seconds that its oldest message has waited
-    silence: float  # seconds for which no marker has come through
+    silence: float  # seconds for which no marker has come through while a saga waited
 
     @property
     def unserved(self) -> bool:
@@ -96,7 +96,10 @@ def check() -> Health:
     waiting = (
         sagas.filter(queued_at__isnull=False).values_list("queue").annotate(count=Count("*"), oldest=Min("queued_at"))
     )
-    queues = [Queue(name, n, _since(oldest), _since(silent.get(name))) for name, n, oldest in waiting.order_by("queue")]
+    queues = [  # a marker that was lost before these sagas came says nothing of the queue now
+        Queue(name, count, _since(oldest), min(_since(oldest), _since(silent.get(name))))
+        for name, count, oldest in waiting.order_by("queue")
+    ]
     timer = _since(sagas.aggregate(oldest=Min("due_at"))["oldest"])
     health = Health(open_by_state(), sweep_age(), max([timer, *(queue.oldest for queue in queues)]), queues)
     for alias in outbox.databases() if outbox.subscribers() else ():

@@ -112,7 +112,8 @@ def _correlation(saga: SagaInstance) -> str:
     if code and code.listens_to and isinstance(saga.context, dict):
         return str(saga.context.get("correlation", ""))
     own = saga.key or str(saga.id)
-    with suppress(Error):  # a service's outage is when this page is needed most
-        if any(OutboxEvent.objects.using(alias).filter(aggregateid=own).exists() for alias in outbox.databases()):
-            return own
+    for alias in outbox.databases():
+        with suppress(Error):  # a service's outage is when this page is needed most
+            if OutboxEvent.objects.using(alias).filter(aggregateid=own).exists():
+                return own
     return ""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import groupby
 
-from sagas.console import diagrams, words
+from sagas.console import words
 from sagas.core.happenings import Event
 from sagas.core.plan import Kind, Plan
 from sagas.core.state import Phase, Progress
@@ -55,8 +55,8 @@ def draw(instance: SagaInstance, plan: Plan, progress: Progress) -> Drawing:
             state = latest[node.name]
         elif state == "pending" and (progress.ended or (progress.cause and node.kind is not Kind.END)):
             state = "not run"
-        traits = [*diagrams.traits(plan, at), *["conditional"] * gated]
-        undo = diagrams.undo_name(plan, at) if node.undo else ""
+        traits = [*words.traits(plan, at), *["conditional"] * gated]
+        undo = words.undo_name(plan, at) if node.undo else ""
         return Card(words.label(node.name), state, traits, undo, node.branch, bool(call))
 
     cards = [card(at) for at in shown[first : first + MOST]]

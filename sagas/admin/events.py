@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from sagas import values
 from sagas.admin.base import Pages
 from sagas.admin.sagas import MAX_BULK
-from sagas.console import actions, diagrams, report
+from sagas.console import actions, report, traffic
 from sagas.core.happenings import Resume
 from sagas.core.state import State
 from sagas.engine import outbox
@@ -45,8 +45,8 @@ class EventAdmin(Pages):
             return self.render(request, "events", "Events", 503, trouble=f"A database does not answer. {error}")
 
     def _listeners(self, request: HttpRequest) -> HttpResponse:
-        events = diagrams.latest_events()
-        published = diagrams.seen_publishing(events)
+        events = traffic.latest_events()
+        published = traffic.seen_publishing(events)
         listeners = sorted(
             (event, saga.name, getattr(saga, "on_reject", None), published.get(saga.name, ()))
             for saga in outbox.subscribers()

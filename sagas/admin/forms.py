@@ -4,7 +4,6 @@ from typing import Any
 
 from django import forms
 
-from sagas import values
 from sagas.console import actions, words
 from sagas.core import happenings as h
 from sagas.engine.operations import MAX_NOTE
@@ -21,7 +20,7 @@ class JSONText(forms.CharField):
 
     def clean(self, value: Any) -> str:
         try:
-            return values.dump(actions.read_json(super().clean(value), self.what), self.what)
+            return actions.read_json(super().clean(value), self.what)
         except InvalidValue as error:
             raise forms.ValidationError(str(error)) from None
 
@@ -80,9 +79,9 @@ class SignalForm(ReasonForm):
 
     def fit(self, instance: SagaInstance) -> None:
         waits = actions.open_waits(instance)
-        choices = [(name, f"“{name}”. {actions.forecast(instance, h.Signal(name)).effect}") for name in waits]
+        choices = [(name, f"“{name}”. {effect}") for name, effect in waits.items()]
         self.fields["name"].choices = choices  # type: ignore[attr-defined]
-        self.fields["name"].initial = waits[0] if len(waits) == 1 else None
+        self.fields["name"].initial = choices[0][0] if len(waits) == 1 else None
 
     def ask(self) -> h.Request:
         return h.Signal(self.cleaned_data["name"], self.cleaned_data["payload"])

@@ -17,6 +17,7 @@ from sagas.admin.base import Pages, bulk_actions
 from sagas.admin.forms import FORMS, ReasonForm
 from sagas.console import actions, listing, report, words
 from sagas.console.actions import ACTIONS, Action, Forecast
+from sagas.core.happenings import Request
 from sagas.core.state import ENDED, State
 from sagas.errors import InvalidValue, NotAllowed
 from sagas.models import SagaInstance
@@ -26,9 +27,6 @@ MAX_BULK = 500
 
 
 class SagaAdmin(Pages):
-    search_fields = ("key__exact",)  # for the autocomplete fields of other models' admins
-    ordering = ("-id",)
-
     def get_urls(self) -> list[URLPattern]:
         return [
             *super().get_urls(),
@@ -39,7 +37,7 @@ class SagaAdmin(Pages):
         ]
 
     def index(self, request: HttpRequest) -> HttpResponse:
-        selection, page = _select(request.GET, request.GET.get("after", ""))
+        selection, page = _select(request.GET)
         counts = health.open_by_state()
         tabs: list[tuple[str, str, int | None]] = [
             ("", "All", None),
@@ -107,9 +105,9 @@ class SagaAdmin(Pages):
         sagas = list(actions.stamped().filter(id__in=ids).defer("context").order_by("id"))
         form = ReasonForm(request.POST if seen else None, action)
         if done := form.is_valid():
-            outcomes = {saga.id: _apply(saga, form, request, seen.get(str(saga.id), "")) for saga in sagas}
+            outcomes = _apply(sagas, form.request(request.user.get_username()), seen)
         else:
-            outcomes = actions.forecasts(sagas, action.plain())
+            outcomes = {saga.id: actions.forecast(saga, action.plain()) for saga in sagas}
         rows = sorted(((saga, outcomes[saga.id]) for saga in sagas), key=lambda row: not row[1].refusal)
         skipped = Counter(outcome.refusal for _, outcome in rows if outcome.refusal)
         skipped += Counter({"It no longer exists.": len(set(ids)) - len(sagas)})
@@ -123,19 +121,26 @@ class SagaAdmin(Pages):
         return self.render(request, "bulk", title, action=action, form=form, rows=rows, done=done, **shown)
 
 
-def _apply(saga: SagaInstance, form: ReasonForm, request: HttpRequest, seen: str) -> Forecast:
-    try:
-        actions.perform(saga, form.request(request.user.get_username()), seen)
-    except (NotAllowed, SagaInstance.DoesNotExist) as refusal:
-        return Forecast(str(refusal))
-    return Forecast(effect="Applied.")
+def _apply(sagas: list[SagaInstance], request: Request, seen: dict[str, str]) -> dict[UUID, Forecast]:
+    """Parents go first. A child that is resumed with its parent is not asked again, and so not reported as skipped."""
+    outcomes = dict.fromkeys((saga.id for saga in sagas), Forecast(effect="Applied."))
+    helped: set[UUID | None] = set()
+    for saga in sorted(sagas, key=lambda saga: bool(saga.parent_id)):
+        try:
+            if saga.id in helped:
+                saga.refresh_from_db()
+            else:
+                helped |= actions.perform(saga, request, seen.get(str(saga.id), ""))
+        except (NotAllowed, SagaInstance.DoesNotExist) as refusal:
+            outcomes[saga.id] = Forecast(str(refusal))
+    return outcomes
 
 
-def _select(query: QueryDict, after: str = "", size: int = listing.PAGE) -> tuple[listing.Selection, listing.Page]:
+def _select(query: QueryDict, size: int = listing.PAGE) -> tuple[listing.Selection, listing.Page]:
     given = {field.name: values.clean(query.get(field.name, ""), 1_000) for field in fields(listing.Selection)}
     selection = listing.Selection(**given)
     try:
-        return selection, selection.page(values.clean(after), size)
+        return selection, selection.page(values.clean(query.get("after", "")), size)
     except InvalidValue as error:
         raise BadRequest(str(error)) from None
 

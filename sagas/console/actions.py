@@ -1,6 +1,7 @@
 """What an operator may ask of a saga now, and what would come of it. The engine's own `decide` says both."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from uuid import UUID
@@ -48,12 +49,13 @@ class Forecast:
     effect: str = ""
 
 
-def read_json(text: str, what: str) -> object:
-    """A value as a person typed it. Nothing is None."""
+def read_json(text: str, what: str) -> str:
+    """A value as a person typed it, ready to be stored. Nothing is null."""
     try:
-        return values.load(text.strip() or "null")
+        value = values.load(text.strip() or "null")
     except ValueError as error:
         raise InvalidValue(f'The {what} is not JSON: {error}. Text needs double quotes: "ch_123".') from None
+    return values.dump(value, what)
 
 
 def stamped() -> QuerySet[SagaInstance]:
@@ -67,36 +69,29 @@ def stamp(instance: SagaInstance) -> str:
     return f"{instance.state}:{instance.latest_entry}"  # type: ignore[attr-defined]
 
 
-def perform(instance: SagaInstance, request: h.Request, seen: str | None = None) -> None:
-    """Apply the request or raise `NotAllowed`. With `seen`, only if that is still the saga's stamp."""
-    if seen is not None and seen != stamp(instance):
-        raise NotAllowed(MOVED_ON)
-    if not report.decoded(instance):
-        raise NotAllowed(UNREADABLE)
-    if isinstance(request, h.Resume) and _blocked(instance):
-        instance.resume(actor=request.actor, note=request.note)
-    elif refusal := operations.ask(instance, request, None if seen is None else instance.version).decision.refusal:
-        raise NotAllowed(refusal)
-
-
-def forecasts(instances: Sequence[SagaInstance], request: h.Request) -> dict[UUID, Forecast]:
-    """What the request would do to each saga. A parent is resumed through its children, so they are asked too."""
-    found = {instance.id: forecast(instance, request) for instance in instances}
-    if isinstance(request, h.Resume) and (parents := [each.id for each in instances if _blocked(each)]):
-        children = list(SagaInstance.objects.failed().filter(parent__in=parents).defer("context")[:1_000])
-        theirs = forecasts(children, request)
-        for child in children:
-            if child.parent_id and found[child.parent_id].refusal:
-                refusal = theirs[child.id].refusal and f"Child {child.id}: {theirs[child.id].refusal}"
-                found[child.parent_id] = Forecast(refusal, "Resumes each FAILED child that can be resumed.")
-    return found
+def perform(instance: SagaInstance, request: h.Request, seen: str | None = None) -> set[UUID | None]:
+    """Apply the request as `operations.demand` does. With `seen`, only if that is still the saga's stamp."""
+    while True:
+        latest = stamped().defer("context").get(id=instance.id)
+        if seen is not None and seen != stamp(latest):
+            raise NotAllowed(MOVED_ON)
+        if not report.decoded(latest):
+            raise NotAllowed(UNREADABLE)
+        with suppress(operations.Overtaken):  # perhaps only by a heartbeat: the stamp will tell
+            return operations.demand(instance, request, latest.version)
 
 
 def forecast(instance: SagaInstance, request: h.Request) -> Forecast:
+    """What `perform` would do."""
     if not (both := report.decoded(instance)):
         return Forecast(UNREADABLE)
-    decision = decide(*both, [request], runtime.current.now())
-    return Forecast(decision.refusal) if decision.refusal else Forecast(effect=_effect(decision, request))
+    now = runtime.current.now()
+    decision = decide(*both, [request], now)
+    effects = [] if decision.refusal else [_effect(decision, request)]
+    children = operations.held_up_by(instance.id, *both) if isinstance(request, h.Resume) else ()
+    if any(not decide(child.plan, child.progress, [request], now).refusal for child in children):
+        effects.append("Resumes each FAILED child that can be resumed.")
+    return Forecast(effect=" ".join(effects)) if effects else Forecast(decision.refusal)
 
 
 def stuck_steps(instance: SagaInstance) -> list[tuple[str, bool]]:
@@ -106,14 +101,14 @@ def stuck_steps(instance: SagaInstance) -> list[tuple[str, bool]]:
     return [(both[0].nodes[at].name, call.undo) for at, call in calls if both and call.phase is Phase.STUCK]
 
 
-def open_waits(instance: SagaInstance) -> list[str]:
-    """The waits that would take a signal, with those that the saga is at first."""
+def open_waits(instance: SagaInstance) -> dict[str, str]:
+    """The waits that would take a signal, each with its effect. Those that the saga is at come first."""
     if instance.ended_at or not (both := report.decoded(instance)):
-        return []
+        return {}
     plan, progress = both
     waits = [at for at, node in enumerate(plan.nodes) if node.kind is Kind.WAIT and at not in progress.heard]
     names = [plan.nodes[at].name for at in sorted(waits, key=lambda at: at not in progress.calls)[:100]]
-    return [name for name in names if not operations.refusal(instance, h.Signal(name))]
+    return {name: told.effect for name in names if not (told := forecast(instance, h.Signal(name))).refusal}
 
 
 def legal(instance: SagaInstance) -> dict[Action, Forecast]:
@@ -121,17 +116,12 @@ def legal(instance: SagaInstance) -> dict[Action, Forecast]:
     found = {}
     for action in ACTIONS.values():
         if action.plain:
-            found[action] = forecasts([instance], action.plain())[instance.id]
+            found[action] = forecast(instance, action.plain())
         elif action is RESOLVE:
             found[action] = Forecast("" if stuck_steps(instance) else "The saga has no stuck step of its own.")
         else:
             found[action] = Forecast("" if open_waits(instance) else "The saga has no wait that takes a signal.")
     return found
-
-
-def _blocked(instance: SagaInstance) -> bool:
-    both = report.decoded(instance)
-    return bool(both) and any(call.blocked for call in (both[1].calls.values() if both else ()))
 
 
 def _effect(decision: Decision, request: h.Request) -> str:

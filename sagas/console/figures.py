@@ -25,7 +25,6 @@ class Group:
     type: str
     step: str
     event: str
-    pattern: str
     error: str
     example: UUID
     latest: datetime
@@ -34,7 +33,7 @@ class Group:
     @property
     def filter(self) -> str:
         """What the `last_error` of each of its sagas is like."""
-        return f"{self.step}: {self.pattern}" if self.step else self.pattern
+        return words.likeness(self.step, self.error)
 
 
 def grouped(failures: Iterable[tuple[str, str, str, str, UUID, datetime]]) -> list[Group]:
@@ -43,17 +42,15 @@ def grouped(failures: Iterable[tuple[str, str, str, str, UUID, datetime]]) -> li
     for type, step, event, error, saga, at in failures:
         alike = (type, step, event, words.pattern(error))
         if alike not in groups:
-            groups[alike] = Group(*alike, error.partition("\n")[0], saga, at)
+            groups[alike] = Group(type, step, event, error.partition("\n")[0], saga, at)
         groups[alike].count += 1
     return sorted(groups.values(), key=lambda group: -group.count)
 
 
 def by_last_error(sagas: Iterable[tuple[str, str, UUID, datetime]]) -> list[Group]:
-    """Group (type, last error, id, time). The engine writes a last error as "step: error"."""
-    split = ((type, *error.partition(": "), id, at) for type, error, id, at in sagas)
-    return grouped(
-        (type, step if found else "", "", error or step, id, at) for type, step, found, error, id, at in split
-    )
+    """Group (type, last error, id, time)."""
+    split = ((type, *words.blame(error), id, at) for type, error, id, at in sagas)
+    return grouped((type, step, "", error, id, at) for type, step, error, id, at in split)
 
 
 def needing_a_person() -> list[Group]:

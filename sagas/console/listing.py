@@ -6,6 +6,7 @@ selection is read in the order of the index that serves it, and what no index se
 
 import re
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 from uuid import UUID
 
@@ -13,7 +14,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 
 from sagas import health, values
-from sagas.console.words import BLANK
+from sagas.console import words
 from sagas.core.state import ENDED
 from sagas.errors import InvalidValue
 from sagas.models import SagaInstance
@@ -38,7 +39,7 @@ class Selection:
     q: str = ""
     state: str = ""
     type: str = ""
-    error: str = ""
+    error: str = ""  # a `words.likeness`
     parent: str = ""
 
     def page(self, after: str = "", size: int = PAGE) -> Page:
@@ -54,11 +55,16 @@ class Selection:
             raise InvalidValue(" ".join(error.messages)) from None
 
         rest = Q(type=self.type) if self.type else Q()
-        rest &= Q(*(Q(last_error__contains=part) for part in self.error.split(BLANK)[:20] if part))
-        edge = sagas.values_list(by, "id")[STRETCH - 1 : STRETCH].first() if rest else None
+        rest &= Q(*(Q(last_error__contains=part) for part in self.error.split(words.BLANK)[:20] if part))
+        edge = sagas.values_list(by, "id")[STRETCH - 1 : STRETCH].first() if self.type or self.error else None
         if edge:
             sagas = sagas.filter(**{f"{by}__gte": edge[0]}).exclude(**{by: edge[0], "id__lt": edge[1]})
-        rows = list(sagas.filter(rest)[: size + 1])
+        sagas = sagas.filter(rest)
+        if self.error:  # the database has found those that contain it, which other groups' errors may
+            errors = sagas.values_list("id", "last_error")
+            alike = (id for id, error in errors if words.likeness(*words.blame(error)) == self.error)
+            sagas = sagas.filter(id__in=list(islice(alike, size + 1)))
+        rows = list(sagas[: size + 1])
         last: Any = (getattr(rows[size - 1], by), rows[size - 1].id) if len(rows) > size else edge
         capped = len(found or ()) >= MAX_FOUND
         return Page(rows[:size], f"{last[0]}~{last[1]}" if last else "", bool(edge) and len(rows) <= size, capped)

@@ -7,7 +7,6 @@ from uuid import UUID
 from django.db.models import Count
 from django.views.debug import get_default_exception_reporter_filter
 
-from sagas import values
 from sagas.console import words
 from sagas.context import _key
 from sagas.core.happenings import Event
@@ -31,8 +30,7 @@ def result(entry: HistoryEntry) -> Any:
 
 
 def results(instance: SagaInstance) -> dict[str, Any]:
-    stored = {step: values.load(text) for step, text in HistoryEntry.results(instance.id).items()}
-    return {step: None if value is None else mask(value, step) for step, value in stored.items()}
+    return {step: None if value is None else mask(value, step) for step, value in instance.results.items()}
 
 
 def decoded(instance: SagaInstance) -> tuple[Plan, Progress] | None:

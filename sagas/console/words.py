@@ -1,11 +1,12 @@
-"""A saga's standing in an operator's words."""
+"""A saga's steps, standing and errors in an operator's words."""
 
 import re
 from collections.abc import Iterable
 
-from sagas.core.plan import LOCK, Kind, Node
+from sagas.core.plan import ENGINE, LOCK, Kind, Node, Plan
 from sagas.core.state import Call, Phase
 from sagas.engine import runtime
+from sagas.steps import Child, Remote
 
 BLANK = "…"
 _VARYING = re.compile(r"(?<![0-9a-f-])[0-9a-f-]{36}|\b(?!\d{3}\b)[^\W\d]*\d\w*")  # three digits: a status code, kept
@@ -45,6 +46,17 @@ def pattern(error: str) -> str:
     return _VARYING.sub(BLANK, error.partition("\n")[0][:200])
 
 
+def blame(last_error: str) -> tuple[str, str]:
+    """The call, if one is named, and its error. The engine writes "call: error", and a first cause on a later line."""
+    step, named, error = last_error.partition("\n")[0].partition(": ")
+    return (step, error) if named else ("", step)
+
+
+def likeness(step: str, error: str) -> str:
+    """What the last errors of one group have in common, and no others have."""
+    return f"{step}: {pattern(error)}" if step else pattern(error) or BLANK
+
+
 def printable(text: str) -> str:
     """One line, in which users' text can neither forge another nor steer a terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
@@ -75,3 +87,29 @@ def standing(node: Node, call: Call) -> str:
 
 def queue(name: str) -> str:
     return f'queue "{name}"' if name else "the default queue"
+
+
+def traits(plan: Plan, at: int) -> list[str]:
+    """What kind of node this is, in a few words."""
+    node, function = plan.nodes[at], plan.functions.get((at, False))
+    mode, timeout = node.action.mode, node.action.timeout
+    if node.kind is Kind.WAIT:
+        kind = "waits for a signal" + (f", up to {span(timeout)}" if timeout else "")
+    elif node.kind is Kind.SLEEP:
+        kind = f"sleeps {span(timeout or 0)}"
+    elif isinstance(function, Child):
+        kind = f"child {function.saga.name}{', one for each item' if function.each else ''}"
+    elif isinstance(function, Remote):
+        kind = f"remote {function.task}"
+    elif node.kind is Kind.STEP:
+        kind = "atomic" if mode == ENGINE else f"atomic in {mode}" if mode else "plain"
+    else:
+        kind = ""
+    return list(filter(None, (kind, "pivot" * node.pivot, "optional" * node.optional)))
+
+
+def undo_name(plan: Plan, at: int) -> str:
+    function = plan.functions.get((at, True))
+    if isinstance(function, Child):
+        return "undo the children"
+    return function.task if isinstance(function, Remote) else getattr(function, "__name__", "undo")

@@ -28,7 +28,8 @@ class Decision:
             if call.phase is Phase.RUNNING or (call.phase is Phase.WAITING and call.began):
                 entry.seconds, entry.task_id = max(self.now - call.began, 0), call.task
         if entry.error:
-            self.progress.error = f"{entry.step}: {entry.error}" if entry.step else entry.error
+            blamed = f"undo {entry.step}" if entry.compensation else entry.step
+            self.progress.error = f"{blamed}: {entry.error}" if blamed else entry.error
         self.entries.append(entry)
 
 

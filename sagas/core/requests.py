@@ -45,7 +45,8 @@ def retry_now(d: Decision, request: h.RetryNow) -> str | None:
 
 
 def resume(d: Decision, request: h.Resume) -> str | None:
-    refusal: str | None = "The saga has no stuck step of its own."
+    nor = ", nor a child that can be resumed" if any(call.blocked for call in d.progress.calls.values()) else ""
+    refusal: str | None = f"The saga has no stuck step of its own{nor}."
     stuck = [(at, call) for at, call in d.progress.calls.items() if call.phase is Phase.STUCK]
     for at, call in stuck:
         node = d.plan.nodes[at]

@@ -105,4 +105,9 @@ def _results(family: QuerySet[SagaInstance], *, many: bool) -> str:
     for saga, step, text in HistoryEntry.outcomes().filter(saga__in=family).values_list("saga", "step", "result_json"):
         found[saga][step] = values.load(text or "null")
     results = [found[saga] for saga in family.order_by("position").values_list("id", flat=True)]
-    return to_json(results if many else results[0]).decode()
+    combined = to_json(results if many else results[0]).decode()
+    try:  # each part has been held to the size limit, and their sum is not; but it is nested deeper than they are
+        values.load(combined)
+    except ValueError:
+        raise InvalidValue(f"The children's results are nested more than {values.MAX_DEPTH} deep.") from None
+    return combined

@@ -1,11 +1,11 @@
 """Events are rows that commit with their cause. The relay turns each into one saga per subscriber."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from typing import Any
 from uuid import UUID
 
 from django.db import Error, connections
+from django.db.models import QuerySet
 from pydantic_core import to_json
 
 from sagas import values
@@ -13,7 +13,7 @@ from sagas.core.plan import ENGINE
 from sagas.engine import db, runtime, store
 from sagas.engine.apply import after_commit, announce, create
 from sagas.engine.starting import new_row
-from sagas.models import OutboxEvent
+from sagas.models import OutboxEvent, SagaInstance
 from sagas.saga import Saga, registry
 
 MAX_DEPTH = 50
@@ -43,6 +43,11 @@ def write(alias: str, events: Sequence[OutboxEvent]) -> None:
 
 def subscribers() -> list[Saga[Any]]:
     return [saga for saga in registry.values() if saga.listens_to]
+
+
+def deliveries(events: Iterable[UUID]) -> QuerySet[SagaInstance]:
+    """The subscribers' sagas for these events. Any saga may have such a key; only a subscriber's step insists."""
+    return SagaInstance.objects.filter(key__in=[str(id) for id in events], plan__contains='"insist":true')
 
 
 def relay(alias: str, events: Sequence[OutboxEvent]) -> None:
@@ -82,11 +87,17 @@ _have_outbox: set[str] = set()
 
 
 def databases() -> list[str]:
-    """The aliases whose database has the outbox table. One that was never migrated, or is down, is passed over."""
-    aliases = runtime.current.databases()
-    for connection in (connections[alias] for alias in aliases):
-        if connection.alias not in _have_outbox and not connection.settings_dict["TEST"].get("MIRROR"):
-            with suppress(Error):
-                if OutboxEvent._meta.db_table in connection.introspection.table_names():
-                    _have_outbox.add(connection.alias)
-    return [alias for alias in aliases if alias in _have_outbox]
+    """The aliases whose database has the outbox table, and those that are down and so may have it."""
+    return [alias for alias in runtime.current.databases() if alias in _have_outbox or _may_have_outbox(alias)]
+
+
+def _may_have_outbox(alias: str) -> bool:
+    connection = connections[alias]
+    if connection.settings_dict["TEST"].get("MIRROR"):
+        return False
+    try:
+        if OutboxEvent._meta.db_table in connection.introspection.table_names():
+            _have_outbox.add(alias)
+    except Error:
+        return True
+    return alias in _have_outbox

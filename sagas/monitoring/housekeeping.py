@@ -1,4 +1,4 @@
-"""The chores that follow a sweep. Each is off until a setting asks for it, and then one process at a time does it."""
+"""The chores that follow a sweep. Each is off until a setting asks for it, and a round starts once in 5 s at most."""
 
 import logging
 from collections.abc import Callable

@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from sagas import conf
 from sagas.core.happenings import Event
 from sagas.core.plan import ENGINE, PLAIN
 from sagas.core.state import ENDED
-from sagas.engine import db, outbox, runtime
+from sagas.engine import barrier, db, outbox, runtime
 from sagas.models import Barrier, Bookmark, HistoryEntry, OutboxEvent, SagaInstance
 
 BATCH = 200
@@ -35,12 +36,20 @@ def prune(budget: float = math.inf) -> Counter[str]:
         Bookmark.objects.filter(name__startswith="prune ").delete()
     cutoff = runtime.moment(runtime.current.now() - period)
     roots = SagaInstance.objects.filter(parent=None, due_at=None, ended_at__lt=cutoff)
-    walks = [_walk(state, roots.filter(state=state), "ended_at", partial(_prune_sagas, cutoff)) for state in ENDED]
+    walks = [
+        _walk(state, sagas, "ended_at", partial(_prune_sagas, cutoff))
+        for state in ENDED
+        if (sagas := roots.filter(state=state)).exists()
+    ]
     for alias in outbox.databases():
         events = OutboxEvent.objects.using(alias).filter(relayed__in=[True], created_at__lt=cutoff)
-        walks.append(_walk(f"events in {alias}", events, "created_at", partial(_prune_events, alias)))
-    for walk in walks:  # each has its share of the time, so that a flood of one kind starves no other
-        until = time.monotonic() + budget / 2
+        with suppress(Error):  # one service's outage is no reason to stop
+            if events.exists():
+                walks.append(_walk(f"events in {alias}", events, "created_at", partial(_prune_events, alias)))
+    end = time.monotonic() + budget
+    for done, walk in enumerate(walks):  # each has its share of the time left, so a flood of one kind starves no other
+        now = time.monotonic()
+        until = now + (end - now) / (len(walks) - done)
         for kind, count in walk:
             deleted[kind] += count
             if time.monotonic() > until:
@@ -77,10 +86,13 @@ def _prune_sagas(cutoff: datetime, roots: list[UUID]) -> Deletions:
                 root_of[child] = root_of[parent]
                 children.append(child)
         level = [child for child in children if root_of[child] not in kept]
-    for some in _batches([saga for saga, root in reversed(root_of.items()) if root not in kept]):
-        _prune_barriers(some)
-        db.atomically(ENGINE, SagaInstance.objects.filter(id__in=some).only("id").delete)
-        yield "sagas", len(some)
+    doomed = [saga for saga, root in reversed(root_of.items()) if root not in kept]
+    # A call that stops here has to read the family again, so it first deletes enough to keep the whole cost linear.
+    for share in _batches(doomed, len(doomed) // 10):
+        for some in _batches(share):
+            _prune_barriers(some)
+            db.atomically(ENGINE, SagaInstance.objects.filter(id__in=some).only("id").delete)
+        yield "sagas", len(share)
 
 
 def _needed(sagas: Sequence[UUID], cutoff: datetime) -> Iterator[UUID]:
@@ -107,16 +119,15 @@ def host_relations() -> list[ForeignObjectRel]:
 def _undelivered(sagas: list[UUID]) -> set[UUID]:
     """Subscribers whose event is not yet marked as relayed. Their key is all that stops a second delivery."""
     keyed = SagaInstance.objects.filter(id__in=sagas, type__in=[saga.name for saga in outbox.subscribers()])
-    if not (events := dict(keyed.exclude(key=None).values_list("id", "key"))):
-        return set()
+    events: dict[UUID, UUID] = {}
+    for saga, key in keyed.values_list("id", "key"):
+        with suppress(ValueError):
+            events[saga] = UUID(key or "")
+    unrelayed = OutboxEvent.objects.filter(id__in=set(events.values()), relayed__in=[False]).values_list(
+        "id", flat=True
+    )
     try:
-        for alias in runtime.current.databases():
-            connections[alias].ensure_connection()  # or its outbox would be passed over in silence
-        waiting = {
-            str(id)
-            for alias in outbox.databases()
-            for id in OutboxEvent.objects.using(alias).filter(relayed__in=[False]).values_list("id", flat=True)
-        }
+        waiting = {id for alias in outbox.databases() for id in unrelayed.using(alias)}
     except Error:
         return set(events)
     return {saga for saga, event in events.items() if event in waiting}
@@ -130,7 +141,7 @@ def _prune_barriers(sagas: Sequence[UUID]) -> None:
     keys: dict[str, set[str]] = defaultdict(set)
     for alias, saga, step, _ in rows:
         if (saga, step) not in doubted and alias in connections:
-            keys[alias] |= {f"{saga}:{step}:do", f"{saga}:{step}:undo"}
+            keys[alias] |= {barrier.key(saga, step, undo) for undo in (False, True)}
     for alias, all_keys in keys.items():
         for some in _batches(list(all_keys)):
             db.atomically(alias, Barrier.objects.using(alias).filter(key__in=some).delete)
@@ -138,11 +149,12 @@ def _prune_barriers(sagas: Sequence[UUID]) -> None:
 
 def _prune_events(alias: str, events: list[UUID]) -> Deletions:
     """An event stays while a subscriber's saga does, so that a flow with a FAILED subscriber can be found."""
-    heard = set(SagaInstance.objects.filter(key__in=[str(id) for id in events]).values_list("key", flat=True))
+    heard = set(outbox.deliveries(events).values_list("key", flat=True))
     if done := [id for id in events if str(id) not in heard]:
         db.atomically(alias, OutboxEvent.objects.using(alias).filter(id__in=done).delete)
         yield "events", len(done)
 
 
-def _batches(items: Sequence[Any]) -> Iterable[Sequence[Any]]:
-    return (items[first : first + BATCH] for first in range(0, len(items), BATCH))
+def _batches(items: Sequence[Any], at_least: int = 0) -> Iterable[Sequence[Any]]:
+    size = max(BATCH, at_least)
+    return (items[first : first + size] for first in range(0, len(items), size))

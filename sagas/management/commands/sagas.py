@@ -41,7 +41,7 @@ class Command(BaseCommand):
             return own
 
         command("status", "Say what is wrong, and exit 1 if anything is.")
-        listed = command("list", "List sagas, latest first.")
+        listed = command("list", "List sagas, latest first; open ones by state.")
         listed.add_argument("q", nargs="?", default="", metavar="search", help="an id or key, or how it begins")
         listed.add_argument("--state", default="", help="a state, a milestone, open or overdue")
         listed.add_argument("--type", default="")
@@ -118,19 +118,18 @@ class Command(BaseCommand):
         return data, _story(data)
 
     def act(self, command: str, id: str, note: str, actor: str | None, **options: Any) -> Answer:
-        saga, request = _find(id), actions.ACTIONS[command].plain
-        actor = actor or os.environ.get("SUDO_USER") or os.environ.get("USER") or "command line"
-        if request:
-            actions.perform(saga, request(actor=actor, note=note))
-        elif command == "resolve":
-            result = values.dump(actions.read_json(options["result"], "result"), "result")
-            labels = {
-                words.label(step, undo): step for step, undo in actions.stuck_steps(saga)
-            }  # as `show` prints them
+        saga, plain = _find(id), actions.ACTIONS[command].plain
+        if plain:
+            request = plain()
+        elif command == "resolve":  # the step may be given as `show` prints it
+            labels = {words.label(step, undo): step for step, undo in actions.stuck_steps(saga)}
             step = labels.get(options["step"], options["step"])
-            actions.perform(saga, h.Resolve(step, options["happened"], result, actor=actor, note=note))
-        elif not saga.signal(options["name"], actions.read_json(options["payload"], "payload"), actor=actor, note=note):
-            raise NotAllowed(f'"{options["name"]}" has had its signal, or waits no longer.')
+            request = h.Resolve(step, options["happened"], actions.read_json(options["result"], "result"))
+        else:
+            request = h.Signal(options["name"], actions.read_json(options["payload"], "payload"))
+        request.actor = actor or os.environ.get("SUDO_USER") or os.environ.get("USER") or "command line"
+        request.note = note
+        actions.perform(saga, request)
         saga.refresh_from_db()
         return report.summary(saga), [f"Applied. {saga} is {saga.state}."]
 

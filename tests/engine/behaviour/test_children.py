@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from sagas import Child, Parallel, Reject, Saga, Sleep, WaitFor
+from sagas.errors import NotAllowed
 from sagas.models import SagaInstance
 from tests.engine.behaviour.helpers import COMPLETED, ending, raising, step
 
@@ -95,6 +98,33 @@ def test_a_failed_child_makes_the_parent_failed_until_it_is_resumed(h, resumed, 
     (instance if resumed == "parent" else instance.children.get()).resume()
     h.run()
     assert (ending(instance), h.calls[-2:]) == (("COMPENSATED", "no"), ["undo_k", "undo_a"])
+
+
+def test_resuming_a_parent_passes_over_a_child_that_cannot_be_resumed(h):
+    h.fail("k", Reject(), compensation=True, times=3)
+    instance = Saga("s", Child(Saga("middle", Child(kid(REFUSED))), each=lambda ctx: "xyz")).start()
+    h.run()
+    seen_to, unreadable, stuck = instance.children.order_by("id")
+    seen_to.children.get().resume()  # its parent is FAILED until a worker has looked
+    SagaInstance.objects.filter(id=unreadable.id).update(progress="{")
+    instance.resume()
+    assert stuck.children.get().state == "COMPENSATING"
+    with pytest.raises(NotAllowed, match="nor a child that can be resumed"):
+        instance.resume()
+
+
+def test_the_children_s_results_may_together_pass_the_limit_on_one(h):
+    h.stubs.update(k="x" * 600_000, b=lambda ctx: sum(len(each["k"]) for each in ctx.results["kid"]))
+    instance = Saga("s", Child(kid(), each=lambda ctx: "xy"), step("b")).start()
+    h.run()
+    assert (ending(instance), instance.results["b"]) == (COMPLETED, 1_200_000)
+
+
+def test_results_too_deep_to_be_read_back_together_fail_the_child_step(h):
+    h.stubs["k"] = json.loads("[" * 200 + "]" * 200)
+    instance = Saga("s", Child(kid(), each=lambda ctx: "x")).start()
+    h.finish()
+    assert ending(instance) == ("COMPENSATED", "error") and "children's results are nested" in instance.last_error
 
 
 def test_the_parent_is_no_longer_failed_once_its_child_is_resumed(h):

@@ -154,6 +154,14 @@ def test_trace_is_a_tree_of_cause_and_effect_across_databases(h):
     assert trace("unknown") == []
 
 
+def test_trace_takes_no_other_saga_keyed_by_an_event_for_its_subscriber(h):
+    renewal = Saga("renewal", step("renew"))
+    subscribe("Paid", name="listener")(lambda ctx: renewal.start(ctx.input, key=ctx.event.id).key)
+    publish("Paid", {}, correlation="c")
+    h.run()
+    assert "renew" in h.calls and [each.subscriber for each in trace("c")[0].deliveries] == ["listener"]
+
+
 def test_a_cycle_stops_as_failed_and_names_its_events(h):
     subscribe("Ping", name="ping", atomic=True)(lambda ctx: ctx.publish("Pong"))
     subscribe("Pong", name="pong", on_reject="Ping")(raising(Reject()))

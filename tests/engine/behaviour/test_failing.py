@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 import pytest
-from django.contrib.auth.models import Group
+from django.contrib.auth.models import Group, User
 from django.db import IntegrityError, transaction
 
 from sagas import Reject, Retry, Saga
@@ -214,3 +214,11 @@ def test_on_end_failing_for_good_undoes_nothing_and_only_it_is_resumed(h, error)
     instance.resume()
     h.run()
     assert ending(instance) == COMPLETED and [name for name in h.calls if name != "on_end"] == ["a"]
+
+
+@pytest.mark.parametrize(("given", "stored"), [(User(username="ann"), "ann"), (None, ""), (7, "7")])
+def test_an_actor_or_a_note_is_stored_as_text(h, given, stored):
+    instance = Saga("s", step("a")).start()
+    assert instance.cancel(actor=given, note=given)
+    entry = instance.history.get(event="cancelled")
+    assert (entry.actor, entry.note) == (stored, stored or "cancelled")

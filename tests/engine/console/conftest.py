@@ -1,11 +1,14 @@
 import io
 import json
+from unittest import mock
 
 import pytest
 from django.contrib.auth.models import Permission, User
 from django.core.management import call_command
+from django.db import OperationalError, connections
 
 from sagas import Retry, Saga, Step
+from sagas.engine import outbox
 from tests.engine.behaviour.conftest import h, own_registry
 from tests.engine.console.helpers import spend
 
@@ -65,3 +68,15 @@ def cli():
         return json.loads(out.getvalue()) if "--json" in arguments else out.getvalue()
 
     return run
+
+
+@pytest.fixture
+def outage(h, monkeypatch):
+    """Gives a block in which database "other" is down, as it has been since this process began."""
+    h.run()
+
+    def begin():
+        monkeypatch.setattr(outbox, "_have_outbox", set())
+        return mock.patch.object(connections["other"], "cursor", side_effect=OperationalError("Connection refused"))
+
+    return begin

@@ -1,13 +1,17 @@
+import html
+import re
+
 import pytest
 from django.contrib import admin
 from django.db import connections
 from django.urls import path
 from playwright.sync_api import expect
 
-from sagas import Child, Retry, Saga, Step, WaitFor
+from sagas import Child, Reject, Retry, Saga, Step, WaitFor
 from sagas.admin import register
+from sagas.console import listing
 from sagas.core.happenings import Tick
-from sagas.engine import apply, store
+from sagas.engine import apply, operations, store
 from sagas.models import SagaInstance
 from sagas.testing import Harness
 from tests.engine.console.helpers import BULK, EVENTS, LIST, OVERVIEW, act, form_of, nothing, offered, page_of, text
@@ -19,6 +23,11 @@ urlpatterns = [path("ops/", site.urls)]
 
 def last(instance, event):
     return instance.history.filter(event=event).last()
+
+
+def in_bulk(client, action, sagas):
+    seen = client.post(BULK, {"action": action, "saga": [saga.id for saga in sagas]}).context["seen"]
+    return text(client.post(BULK, {"action": action, "seen": seen, "reason": "checked"}))
 
 
 @pytest.fixture
@@ -158,9 +167,81 @@ def test_bulk_reports_what_was_applied_and_skipped(admin_client, h, checkout, st
     assert [bool(last(each, "resumed")) for each in (ready, moving, completed)] == [True, False, False]
 
 
+def test_bulk_skips_no_saga_for_a_write_that_did_not_move_it_on(admin_client, h, monkeypatch):
+    approve, ask = Saga("approve", WaitFor("approval")), operations.ask
+    sagas, touched = [approve.start(), approve.start()], set()
+
+    def ask_after_a_visit_to_each(instance, *more):
+        for saga in sagas if instance.id not in touched else ():
+            apply.apply_once(store.read(saga.id), Tick(), sweeping=True)
+        touched.add(instance.id)
+        return ask(instance, *more)
+
+    monkeypatch.setattr(operations, "ask", ask_after_a_visit_to_each)
+    assert "Applied to 2. Skipped 0." in in_bulk(admin_client, "cancel", sagas)
+
+
+@pytest.fixture
+def blocked(h):
+    """Makes a parent that is FAILED because each of its children is."""
+    child = Saga("child", Step(nothing, name="book", compensate=nothing))
+    parent = Saga("parent", Child(child, each=lambda ctx: range(ctx.input)))
+
+    def make(children, saga=parent):
+        h.fail("book", times=children)
+        h.fail("book", Reject(), compensation=True, times=children)
+        instance = saga.start(children)
+        h.run()
+        assert instance.state == "FAILED"
+        return instance
+
+    make.parent = parent
+    return make
+
+
+def test_a_parent_that_moves_on_at_the_last_moment_is_not_resumed(admin_client, blocked, monkeypatch):
+    parent, ask = blocked(1), operations.ask
+
+    def ask_after_a_cancel(*arguments):
+        monkeypatch.setattr(operations, "ask", ask)
+        parent.cancel()
+        return ask(*arguments)
+
+    monkeypatch.setattr(operations, "ask", ask_after_a_cancel)
+    assert "has moved on" in text(act(admin_client, parent, "resume"))
+    assert not last(parent.children.get(), "resumed")
+
+
+@pytest.mark.sqlite
+def test_the_preview_looks_at_each_parents_children_however_many_the_others_have(admin_client, blocked):
+    parents = [blocked(1), blocked(1_000), blocked(1)]
+    preview = admin_client.post(BULK, {"action": "resume", "saga": [parent.id for parent in parents]})
+    assert "It applies to 3 and will skip 0" in text(preview)
+
+
+def test_a_family_that_is_selected_whole_is_reported_as_resumed(admin_client, h, blocked):
+    root = blocked(2, Saga("root", Child(blocked.parent)))
+    assert "Applied to 4. Skipped 0." in in_bulk(admin_client, "resume", SagaInstance.objects.failed())
+    h.run()
+    assert root.state == "COMPENSATED"
+
+
+def test_selecting_all_begins_at_the_page_that_is_shown(admin_client, h, monkeypatch):
+    monkeypatch.setattr(listing, "STRETCH", 2)
+    rare, common = (Saga(name, WaitFor("go")) for name in ("rare", "common"))
+    sagas = [saga.start() for saga in (common, rare, rare, common, common)]
+    further_back = admin_client.get(LIST, {"type": "rare"}).context["page"].next
+    shown = admin_client.get(LIST, {"type": "rare", "after": further_back})
+    assert "Select all that match from this page on, up to 500" in text(shown)
+    target = html.unescape(re.search(f'action="({BULK}.*?)"', shown.text)[1])
+    preview = admin_client.post(target, {"action": "cancel", "all": "1"})
+    assert [saga for saga, _ in preview.context["rows"]] == sagas[1:3]
+
+
 def test_selecting_all_keeps_to_the_lists_filter(admin_client, stuck):
     wanted, _ = stuck(error="Timeout"), stuck(error="Account closed")
-    preview = admin_client.post(f"{BULK}?state=FAILED&error=Timeout", {"action": "resume", "all": "1"})
+    query = "state=FAILED&error=undo charge: RuntimeError: Timeout"
+    preview = admin_client.post(f"{BULK}?{query}", {"action": "resume", "all": "1"})
     assert [saga for saga, _ in preview.context["rows"]] == [wanted]
 
 

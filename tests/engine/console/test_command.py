@@ -4,9 +4,9 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from sagas import Child, Parallel, Remote, Saga, Sleep, Step, WaitFor
-from sagas.engine import runtime
+from sagas.engine import runtime, sweep
 from sagas.events import publish, subscribe
-from sagas.models import Chore, QueueMark
+from sagas.models import Chore, QueueMark, SagaInstance
 from tests.engine.console.helpers import OVERVIEW, nothing, text
 
 
@@ -34,12 +34,23 @@ def test_status_fails_for_a_failed_saga_and_for_a_stale_sweep(problems, stuck, c
     assert "in need of a person: 1" in problems()
 
 
-def test_status_fails_for_a_queue_that_nobody_serves_while_a_saga_waits_in_it(problems, admin_client):
+def test_status_fails_for_a_queue_that_nobody_serves_while_a_saga_waits_in_it(problems, h, admin_client):
     QueueMark.objects.create(name="gpu", unanswered_since=runtime.current.now() - 60)
     assert problems() == ""
     Saga("render", Step(nothing, queue="gpu")).start()
+    assert problems() == ""  # that marker may have been lost, and this saga has only just come
+    h._world.clock += 31
     assert 'Nobody serves queue "gpu"' in problems()
     assert 'Nobody serves queue "gpu"' in text(admin_client.get(OVERVIEW))
+
+
+@pytest.mark.django_db(databases="__all__")
+def test_status_fails_for_a_database_that_was_never_reached_and_the_sweep_goes_on(problems, outage):
+    subscribe("Placed", name="listener")(nothing)
+    with outage():
+        sweep.sweep()
+        assert problems() == 'Database "other" does not answer, so its events wait.'
+    assert problems() == ""
 
 
 def test_status_fails_for_a_stored_step_that_the_code_lacks_until_it_is_retired(problems, h, admin_client):
@@ -59,7 +70,7 @@ def test_list_filters_and_show_tells_the_story(cli, h, checkout, stuck):
     assert [saga["key"] for saga in cli("list", "--json")] == ["order-2", "order-1"]
     assert [saga["id"] for saga in cli("--json", "list", "--state", "failed")] == [str(failed.id)]
     assert len(cli("list", "--limit", 1, "--json")) == 1
-    assert "undo charge  charge: RuntimeError: The bank is down" in cli("list", "--state", "open")
+    assert "undo charge  undo charge: RuntimeError: The bank is down" in cli("list", "--state", "open")
     assert "resume, resolve" in cli("show", "order-1")
     assert cli("show", failed.id, "--json")["history"][-1]["event"] == "stuck"
 
@@ -104,6 +115,15 @@ def test_a_refusal_names_its_cause_and_changes_nothing(cli, stuck, arguments, wh
     with pytest.raises(CommandError, match=why):
         cli(*arguments)
     assert instance.history.last().event == "stuck"
+
+
+@pytest.mark.parametrize("action", ["resume", "retry", "cancel", "resolve go --happened", "signal go"])
+def test_every_action_refuses_a_row_that_cannot_be_read(cli, h, action):
+    Saga("s", WaitFor("go")).start(key="k")
+    SagaInstance.objects.update(progress="{")
+    name, *more = action.split()
+    with pytest.raises(CommandError, match="cannot read this saga's row"):
+        cli(name, "k", *more)
 
 
 def test_a_diagram_has_every_construct_and_both_ways_out_of_a_condition(cli):

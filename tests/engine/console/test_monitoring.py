@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from prometheus_client.parser import text_string_to_metric_families
 
 from sagas import Reject, Saga, Step, WaitFor, signals
+from sagas.events import subscribe
 from sagas.models import HistoryEntry, Notice
 from sagas.monitoring import tally, tracing
 from sagas.monitoring.logs import SagaFilter
@@ -64,6 +65,14 @@ def test_the_metrics_count_states_durations_and_failures_once(scrape, h, checkou
         ship = ("action", "checkout", "ship")
         assert [found["sagas_step_duration_seconds_bucket", le, *ship] for le in ("1.0", "2.5", "+Inf")] == [1, 2, 2]
         assert found["sagas_step_duration_seconds_sum", *ship] == 2
+
+
+@pytest.mark.django_db(databases="__all__")
+def test_a_database_that_was_never_reached_has_an_infinite_lag_until_it_is_back(scrape, outage):
+    subscribe("Placed", name="listener")(nothing)
+    with outage():
+        assert scrape()["sagas_oldest_unrelayed_seconds", "other"] == float("inf")
+    assert scrape()["sagas_oldest_unrelayed_seconds", "other"] == 0
 
 
 def test_counters_do_not_fall_when_sagas_are_pruned(scrape, h, checkout, settings):
@@ -121,7 +130,7 @@ def test_failures_are_mailed_in_batches_and_each_once(admins, h, stuck, mailoutb
     stuck(error="Another\rBcc: x")
     sweep(h, 10)
     assert [mail.subject for mail in mailoutbox] == ["[Django] 2 sagas need a person"]
-    assert "2 x checkout, at charge: RuntimeError: The bank is down" in mailoutbox[0].body
+    assert "2 x checkout, at undo charge: RuntimeError: The bank is down" in mailoutbox[0].body
     assert f"https://example.com{page_of(second)}" in mailoutbox[0].body
     sweep(h, 60), sweep(h, 600)
     assert [mail.subject for mail in mailoutbox[1:]] == ["[Django] 1 saga needs a person"]

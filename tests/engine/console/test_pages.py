@@ -31,11 +31,42 @@ MARKUP = "\"'><img src=x onerror=alert(1)>"
 def test_the_overview_groups_errors_that_differ_only_by_ids_and_each_group_lists_its_own(admin_client, stuck):
     stuck("a", "Charge ch_1001 answered 503"), stuck("b", "Charge ch_2002 answered 503"), stuck("c", "Account closed")
     answer = admin_client.get(OVERVIEW)
-    assert [(group.step, group.count) for group in answer.context["stuck"]] == [("charge", 2), ("charge", 1)]
+    assert [(group.step, group.count) for group in answer.context["stuck"]] == [("undo charge", 2), ("undo charge", 1)]
     failures = {(group.step, group.count) for group in answer.context["failures"]}
     assert failures == {("undo charge", 4), ("ship", 3), ("undo charge", 2)}
     link = html.unescape(re.search(r'href="([^"]*error=[^"]*)"', answer.text)[1])
     assert [saga.key for saga in admin_client.get(link).context["page"].sagas] == ["b", "a"]
+
+
+def test_a_groups_link_lists_no_saga_of_another_group(admin_client, h):
+    errors = [
+        "ship: Timeout",
+        "reship: Timeout",
+        "undo ship: Timeout",
+        "ship: TimeoutError",
+        "undo charge: Down\nFirst cause: ship: Timeout",
+        "ship: Status 503",
+        "ship: Status 12",
+        "The saga's deadline passed.\nFirst cause: ship: Timeout",
+        "",
+    ]
+    saga = Saga("s", WaitFor("go"))
+    for error in errors * 2:
+        SagaInstance.objects.filter(id=saga.start().id).update(state="FAILED", last_error=error)
+    links = re.findall(r'href="([^"]*error=[^"]*)"', admin_client.get(OVERVIEW).text)
+    pages = [admin_client.get(html.unescape(link)).context["page"] for link in links]
+    assert [[saga.last_error for saga in page.sagas] for page in pages] == [[error] * 2 for error in errors[::-1]]
+
+
+@pytest.mark.django_db(databases="__all__")
+def test_the_pages_outlast_a_services_outage(admin_client, h, stuck, outage, cli):
+    subscribe("Placed", name="listener")(nothing)
+    instance = stuck("k")
+    with outage():
+        assert "undo charge is stuck" in text(admin_client.get(page_of(instance)))
+        assert 'Database "other" does not answer' in text(admin_client.get(OVERVIEW))
+        assert admin_client.get(EVENTS, {"correlation": "k"}).status_code == 503
+        assert "listener" in cli("diagram")
 
 
 def test_the_chart_counts_each_outcome_in_its_hour(admin_client, h, checkout):
@@ -61,7 +92,7 @@ def test_work_that_nobody_takes_is_overdue_and_a_sleep_is_not(admin_client, h, c
 def test_a_row_shows_the_current_step_and_the_error(admin_client, stuck):
     stuck("order-1")
     assert (
-        "undo charge is stuck after 2 attempts, and may have happened charge: RuntimeError: The bank is down"
+        "undo charge is stuck after 2 attempts, and may have happened undo charge: RuntimeError: The bank is down"
         in text(admin_client.get(LIST))
     )
 

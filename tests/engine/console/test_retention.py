@@ -1,4 +1,6 @@
 from datetime import timedelta
+from itertools import count
+from unittest import mock
 
 import pytest
 from django.apps import apps
@@ -62,6 +64,39 @@ def test_a_family_goes_only_with_its_root_so_a_parent_can_still_undo_old_childre
     assert retention.prune(budget=0)["sagas"] == 3  # interrupted: the root is still there to be found
     assert cli("prune", "--json") == {"sagas": 3, "events": 0}
     assert not SagaInstance.objects.exists()
+
+
+def test_each_reading_of_a_large_family_deletes_a_tenth_of_it_however_short_the_budget(h):
+    Saga("root", Child(Saga("leaf", Step(nothing)), each=lambda ctx: range(99))).start()
+    spend(h, 2 * DAY)
+    assert [retention.prune(budget=0)["sagas"] for _ in range(2)] == [10, 9]
+
+
+def test_the_kinds_share_one_budget(h, monkeypatch):
+    saga = Saga("s", WaitFor("go"))
+    for _ in range(30):
+        saga.start().signal("go"), saga.start().cancel()
+        publish("Made", None, correlation="c"), publish("Made", None, correlation="c", using="other")
+    spend(h, 2 * DAY)
+    ticks = count()  # a second passes at each look at the clock: before each kind, and after each batch
+    monkeypatch.setattr(retention, "time", mock.Mock(monotonic=lambda: next(ticks)))
+    assert retention.prune(budget=12) == {"sagas": 9 + 9, "events": 6 + 3}
+
+
+def test_an_outage_keeps_subscribers_sagas_and_holds_up_nothing_else(h, outage):
+    subscribe("Made", name="listener")(nothing)
+    publish("Made", None, correlation="c", using="other"), publish("Unheard", None, correlation="c")
+    Saga("s", Step(nothing)).start()
+    spend(h, 2 * DAY)
+    with outage():
+        assert retention.prune() == {"sagas": 1, "events": 1}
+    assert SagaInstance.objects.get().type == "listener"
+
+
+def test_a_saga_that_merely_has_an_events_id_as_its_key_does_not_keep_it(h):
+    Saga("renewal", WaitFor("go")).start(key=publish("Paid", None, correlation="c"))
+    spend(h, 2 * DAY)
+    assert retention.prune() == {"sagas": 0, "events": 1}
 
 
 @pytest.mark.parametrize("busy", [{"state": "FAILED", "ended_at": None}, {"due_at": 1e12}])

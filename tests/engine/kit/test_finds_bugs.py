@@ -109,7 +109,7 @@ def test_a_refund_that_needs_a_result_it_may_not_have_is_found():
         bank.refund({charge: key for key, charge in bank.charges.items()}[ctx.result])
 
     message = found(checkout(refund=refund))
-    assert message.startswith("checkout is FAILED, and needs a person. charge_card: KeyError: None")
+    assert message.startswith("checkout is FAILED, and needs a person. undo charge_card: KeyError: None")
     assert "charge_card took effect, then its reply was lost\n  refund_card ran with result=None and raised" in message
     assert "History of checkout, FAILED" in message
     assert len(message.splitlines()) < 25, "200 attempts are told in one line"
