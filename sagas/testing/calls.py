@@ -1,7 +1,7 @@
 """Runs one claimed attempt the way a worker or another service would, with a fault if one is meant for it."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -26,15 +26,20 @@ logger = logging.getLogger("sagas")
 USERS_CODE = (Kind.STEP, Kind.GATE, Kind.END)
 
 
-def names(node: Node, function: object, undo: bool) -> Iterator[str]:
-    """What a test may call this direction of a step. The first is what the kit calls it."""
+def names(node: Node, function: object, undo: bool, steps: Container[str]) -> Iterator[str]:
+    """What a test may call this direction of a step. The first is what the kit calls it.
+
+    The name of one of the saga's `steps` means that step's action, and never a compensation.
+    """
     own = function.task if isinstance(function, Remote) else getattr(function, "__name__", "<lambda>")
     if not undo:
         yield node.name
-    if (undo and own not in ("<lambda>", node.name)) or isinstance(function, Remote):
+        if isinstance(function, Remote):
+            yield own
+        return
+    if own != "<lambda>" and own not in steps:
         yield own
-    if undo:
-        yield f"undo {node.name}"
+    yield f"undo {node.name}"
 
 
 class Call:
@@ -44,7 +49,7 @@ class Call:
         self.world, self.attempt, self.fault = world, attempt, Fault()
         self.is_users = attempt.node.kind in USERS_CODE and not attempt.call.closing
         self.is_remote = self.is_users and isinstance(attempt.function, Remote)
-        self.names = list(names(attempt.node, attempt.function, attempt.call.undo))
+        self.names = list(names(attempt.node, attempt.function, attempt.call.undo, attempt.row.plan.index))
         self.site = world.site(attempt.link)
         self.title = world.title(attempt.link, self.names[0])
         self.ran = False

@@ -138,6 +138,6 @@ def _known_names() -> Iterator[str]:
     for saga in reversed(registry.values()):
         for code in saga.code.values():
             if code.node.kind in USERS_CODE:
-                yield from names(code.node, code.action, False)
+                yield from names(code.node, code.action, False, saga.code)
                 if code.undo:
-                    yield from names(code.node, code.undo, True)
+                    yield from names(code.node, code.undo, True, saga.code)

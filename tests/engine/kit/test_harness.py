@@ -13,7 +13,7 @@ from sagas import Reject, Remote, Retry, Saga, Sleep, Step
 from sagas.events import publish, subscribe
 from sagas.models import SagaInstance
 from sagas.testing import Harness, explore
-from tests.engine.behaviour.helpers import COMPLETED, ending, step
+from tests.engine.behaviour.helpers import COMPLETED, ending, named, step
 from tests.engine.lab.models import Effect
 from tests.engine.pages import ROOT
 
@@ -118,6 +118,16 @@ def test_stubs_replace_actions_and_compensations(db):
         instance = Saga("s", step("a"), step("b"), step("c")).start()
         h.run()
     assert [ctx.result for ctx in seen] == ["cannedcanned", "canned"] and Effect.of(instance) == []
+
+
+def test_a_step_s_name_never_means_a_compensation_whose_function_has_it_too(h):
+    credit = named("credit", lambda ctx: Effect.record(ctx, "credited back"))
+    h.stubs["credit"] = "stubbed"
+    h.fail("credit", Reject(), times=2)
+    instance = Saga("s", step("debit", compensate=credit), Step(credit)).start()
+    h.run()
+    assert (instance.state, Effect.of(instance)) == ("COMPENSATED", ["debit", "credited back"])
+    assert h.calls == ["debit", "undo debit"]
 
 
 def test_a_remote_step_s_stub_may_be_the_other_service_s_task(h):
