@@ -109,11 +109,12 @@ def requests(made, total):
 
     sagas, failed = "/admin/sagas/sagainstance/", made["failed"].id
     middle = Selection(q=f"order-{total // 2}").page().sagas[0]
+    error = "undo charge: TimeoutError: The bank does not answer"
     lists = {
         "List": "",
         "List, far from the first page": f"after={middle.id}~{middle.id}",
         "List: FAILED": "state=FAILED",
-        "List: FAILED with one error": "state=FAILED&type=checkout&error=bank",
+        "List: FAILED with one error": f"state=FAILED&type=checkout&error={error}",
         "List: STARTED": "state=STARTED",
         "List: open": "state=:open",
         "List: overdue": "state=:overdue",

@@ -55,7 +55,7 @@ def _run_link(request: Any, saga: str, name: str, *, undo: bool) -> None:
         raise Ignore  # or one duplicate would run every later link twice
     hold.queue = attempt.call.queue
     outcome = attempts.run(attempt, hold.next_claim)
-    hold.unsettled = outcome.away
+    hold.unsettled, request.sagas_recorded = outcome.away, True
 
     if failure := outcome.failure:
         hold.owed, hold.row = outcome.chains, outcome.row
@@ -88,12 +88,10 @@ def failed(request: Any, error: BaseException, traceback: object) -> None:
     When a process was killed, Celery calls this in the worker's parent, which may publish but must never query.
     """
     hold = holding.hold
-    if hold and isinstance(error, StepFailed):
+    if not getattr(request, "sagas_recorded", False):
+        broker.send_task("sagas.crashed", (hold.request if hold else request).id, values.summary(error))
+    elif hold:
         hold.send_owed(request)
-        return
-    if hold:
-        hold.unsettled, request = True, hold.request
-    broker.send_task("sagas.crashed", request.id, values.summary(error))
 
 
 @shared_task(name="sagas.crashed", base=EngineTask)

@@ -58,7 +58,14 @@ def batch(queue: str, count: int, seconds: float) -> Generator[tuple[dict[str, A
 
 def _take(line: Line, queue: str, count: int) -> list[Message]:
     found = line.redis.register_script(TAKE)([queue], (count, STEP, COMPENSATE)) if line.redis else ()
-    return [Message(raw, _request(line, raw)) for raw in found]
+    messages = []
+    for at, raw in enumerate(found):
+        try:
+            messages.append(Message(raw, _request(line, raw)))
+        except Exception:  # the worker's parent knows how to report it
+            line.redis.rpush(queue, *reversed(found[at:]))
+            break
+    return messages
 
 
 def _request(line: Line, raw: bytes) -> dict[str, Any]:

@@ -13,10 +13,11 @@ from functools import partial
 from typing import Any
 
 from celery.app.trace import trace_task
+from celery.states import IGNORED
 from celery.worker.request import Request
 
 from sagas.core.happenings import Claim
-from sagas.engine import backlog, broker, runtime
+from sagas.engine import backlog, broker, runtime, upkeep
 from sagas.engine.attempts import Attempt, new_token
 from sagas.engine.messages import Chain, Link
 from sagas.engine.store import Row
@@ -90,6 +91,7 @@ class Hold:
         with closing(backlog.batch(route["routing_key"], count, BRIEFLY - spent)) as batch:
             for taken in batch:
                 self.next, self.row = taken
+                upkeep.freshen()
                 self._finish_saga(app)
                 if not self._is_free():
                     break
@@ -116,10 +118,10 @@ class Hold:
         event("task-received", name=request["shadow"], args=request["argsrepr"], kwargs="{}", **family)
         event("task-started")
         _, failure, seconds, result = trace()
-        if failure:
-            event("task-failed", exception=repr(failure.retval))
-        else:
+        if not failure:
             event("task-succeeded", result=result, runtime=seconds)
+        elif failure.state != IGNORED:
+            event("task-failed", exception=repr(failure.retval))
 
 
 class Holding(threading.local):

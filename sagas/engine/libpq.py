@@ -90,7 +90,7 @@ def _begin(connection: Any, sql: str, params: Sequence[object]) -> None:
 
 
 def _send(libpq: Any, sql: str, name: bytes | None, params: Sequence[object]) -> None:
-    texts = [None if param is None else f"{param}".encode() for param in params]
+    texts = [None if each is None else (each if isinstance(each, str) else str(each)).encode() for each in params]
     if name:
         libpq.send_query_prepared(name, texts)
     else:
@@ -99,10 +99,11 @@ def _send(libpq: Any, sql: str, name: bytes | None, params: Sequence[object]) ->
 
 def _result(connection: Any) -> Any:
     raw, psycopg = connection.connection, connection.Database
-    result = raw.wait(psycopg.generators.execute(raw.pgconn))[0]
-    if result.status == FATAL_ERROR:
-        raise psycopg.errors.error_from_result(result)
-    return result
+    results = raw.wait(psycopg.generators.execute(raw.pgconn))
+    for result in results:  # in autocommit, a commit that fails follows its statement's success
+        if result.status == FATAL_ERROR:
+            raise psycopg.errors.error_from_result(result)
+    return results[0]
 
 
 def _name(connection: Any, sql: str) -> bytes | None:

@@ -2,6 +2,7 @@
 
 import random
 from contextlib import nullcontext
+from enum import Enum
 
 import pytest
 from django.db import IntegrityError, connection, transaction
@@ -30,6 +31,18 @@ def test_text_stays_text():
     texts = {str(number): "".join(rng.choices(pieces, k=rng.randint(0, 6))) for number in range(100)}
     assert [db.execute(connection, INSERT, pair) for pair in texts.items()] == [1] * 100
     assert dict(Bookmark.objects.values_list()) == texts
+
+
+def test_a_name_given_as_an_enum_is_stored_as_its_value():
+    Name = Enum("Name", {"SAGA": "named", "QUEUE": "slow"}, type=str)
+    Saga(Name.SAGA, step("one", queue=Name.QUEUE)).start()
+    assert list(SagaInstance.objects.values_list("type", "queue")) == [("named", "slow")]
+
+
+def test_a_statement_whose_own_commit_fails_raises():
+    db.execute(connection, "CREATE TEMPORARY TABLE twice (n int UNIQUE INITIALLY DEFERRED)")
+    with pytest.raises(IntegrityError):
+        db.execute(connection, "INSERT INTO twice VALUES (%s), (%s)", [1, 1])
 
 
 def test_times_are_stored_to_the_microsecond_that_python_would_give():

@@ -5,12 +5,15 @@ from uuid import uuid4
 
 import pytest
 from celery import Celery
+from django.db import connection
+from django_celery_results.models import TaskResult
 
 from sagas.engine import backlog
 from tests.workers.runs import DONE, REFUNDED, start
 from tests.workers.stage import world
 
 pytestmark = pytest.mark.on("stock", "recommended")
+RESULTS = TaskResult._meta.db_table
 PREFETCHED = 3  # at most, by a worker with one process
 
 
@@ -107,6 +110,42 @@ def test_a_crash_does_not_give_up_a_remote_call_that_the_same_process_sent_earli
     killing.ends("COMPENSATED", REFUNDED)
     cluster.spawn_billing()
     assert {entry.event for entry in remote.ends("COMPLETED").history} == {"succeeded"}
+
+
+def test_a_connection_that_one_saga_loses_costs_the_next_ones_nothing(cluster):
+    some()
+    losing, behind = start("hasty first", charge=["lose_other", ""]), start("plain", reserve="query_other effect")
+    work(cluster)
+    assert {entry.event for entry in behind.ends("COMPLETED", DONE).history} == {"succeeded"}
+    assert was_taken(losing)
+
+
+@pytest.mark.on("recommended")
+def test_a_result_backend_that_fails_once_is_not_taken_for_a_crash(cluster):
+    some()
+    before = world.notes("crashes", "noted")
+    failing, held = start("plain", charge="effect raise"), start("plain", charge="hold effect")
+    with connection.cursor() as cursor:
+        cursor.execute("CREATE SEQUENCE tries")
+        cursor.execute(f"ALTER TABLE {RESULTS} ADD CONSTRAINT once CHECK (nextval('tries') > 1) NOT VALID")
+        try:
+            work(cluster)
+            failing.ends("COMPENSATED", REFUNDED)
+            held.has("held", "charge")
+        finally:
+            cursor.execute(f"ALTER TABLE {RESULTS} DROP CONSTRAINT once")
+            cursor.execute("DROP SEQUENCE tries")
+    assert world.notes("crashes", "noted") == before
+    held.release("charge").ends("COMPLETED", DONE)
+
+
+def test_a_link_that_cannot_be_decoded_loses_none_of_those_around_it(cluster):
+    runs = some(6)
+    cluster.app.send_task("sagas.step", [str(uuid4()), "reserve"], serializer="pickle")  # which no worker accepts
+    runs += some()
+    work(cluster)
+    for run in runs:
+        run.ends("COMPLETED", DONE)
 
 
 def test_a_copy_of_the_message_in_hand_is_taken_and_ignored(cluster):

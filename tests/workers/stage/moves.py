@@ -147,6 +147,12 @@ class Performance:
             cursor.execute("CREATE TEMPORARY TABLE twice (n int UNIQUE INITIALLY DEFERRED)")
             cursor.execute("INSERT INTO twice VALUES (1), (1)")
 
+    def query_other(self):
+        connections["other"].cursor().execute("SELECT 1")
+
+    def lose_other(self):
+        connections["other"].cursor().execute("SELECT pg_terminate_backend(pg_backend_pid())")
+
     def close_connection(self):
         self.connection.close()
 

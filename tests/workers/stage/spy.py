@@ -28,7 +28,9 @@ def label(task, args):
 
 @signals.before_task_publish.connect
 def publishing(sender, headers, body, **kwargs):
-    if sender in LINKS:
+    if sender == "sagas.crashed":
+        world.note("crashes", "noted")
+    elif sender in LINKS:
         args, _, canvas = body
         chain = [label(link["task"], link["args"]) for link in reversed(canvas["chain"] or ())]
         errbacks = [errback["task"] for errback in canvas["errbacks"]]
