@@ -126,8 +126,8 @@ def test_a_result_backend_that_fails_once_is_not_taken_for_a_crash(cluster):
     before = world.notes("crashes", "noted")
     failing, held = start("plain", charge="effect raise"), start("plain", charge="hold effect")
     with connection.cursor() as cursor:
-        cursor.execute("CREATE SEQUENCE tries")
-        cursor.execute(f"ALTER TABLE {RESULTS} ADD CONSTRAINT once CHECK (nextval('tries') > 1) NOT VALID")
+        cursor.execute("CREATE SEQUENCE tries")  # the backend itself makes three
+        cursor.execute(f"ALTER TABLE {RESULTS} ADD CONSTRAINT once CHECK (nextval('tries') > 3) NOT VALID")
         try:
             work(cluster)
             failing.ends("COMPENSATED", REFUNDED)
