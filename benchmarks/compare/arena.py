@@ -62,6 +62,7 @@ class Arena:
 @contextmanager
 def arena(with_dbos=True):
     options = {"max_connections": 400, "shared_preload_libraries": "pg_stat_statements"}
+    options["pg_stat_statements.track_utility"] = "off"  # it would count a prepared BEGIN or COMMIT only once
     with (
         tempfile.TemporaryDirectory(prefix="bench-") as folder,
         Postgres(f"{folder}/postgres", options=options) as postgres,

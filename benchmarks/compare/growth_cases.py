@@ -111,12 +111,13 @@ def queued():
     for tenth in range(1, 11):
         goal = base + (run.expected - base) * tenth // 10
         rates.append(10_000 / seconds(lambda: None, lambda goal=goal: time.sleep(0.1) or run.effects() >= goal))
-        memory.append(run.memory())
+        # Not PSS, which steps up once as each child's first full garbage collection unshares its parent's pages.
+        memory.append(run.memory("rss"))
     run.drain()
     run.check_effects()
     return (
         f"Sagas/s with 100,000 queued: {rates[0]:.0f}. With the last 10,000: {rates[-1]:.0f}. "
-        f"Ratio {rates[0] / rates[-1]:.2f}. Workers' memory after 10,000: {memory[0]:.0f} MB. "
+        f"Ratio {rates[0] / rates[-1]:.2f}. Workers' resident memory after 10,000: {memory[0]:.0f} MB. "
         f"After 100,000: {memory[-1]:.0f} MB."
     )
 

@@ -105,8 +105,8 @@ class Run:
                     totals[name] += sum(process.cpu_times()[:4])
         return totals
 
-    def memory(self):
-        return sum(process.memory_full_info().pss for process in self.family(self.processes)) / 2**20
+    def memory(self, kind="pss"):
+        return sum(getattr(process.memory_full_info(), kind) for process in self.family(self.processes)) / 2**20
 
     def throughput(self, count):
         self.db.execute("SELECT pg_stat_statements_reset()")

@@ -109,9 +109,11 @@ class Progress:
         return progress
 
     def copy(self) -> "Progress":
-        new = Progress(*[part.copy() if type(part) in (dict, list) else part for part in _PROGRESS_PARTS(self)])
-        for at, call in new.calls.items():
-            new.calls[at] = Call(*_CALL_PARTS(call))
+        """It shares only `locks` and `trace`, which never change."""
+        new = Progress(*_PROGRESS_PARTS(self))
+        new.calls = {at: Call(*_CALL_PARTS(call)) for at, call in self.calls.items()}
+        new.ahead, new.done, new.owed = self.ahead.copy(), self.done.copy(), self.owed.copy()
+        new.ghosts, new.heard, new.epochs = self.ghosts.copy(), self.heard.copy(), self.epochs.copy()
         return new
 
     @property

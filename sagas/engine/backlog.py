@@ -14,7 +14,7 @@ from sagas.engine.lines import Line
 from sagas.engine.messages import COMPENSATE, STEP
 from sagas.engine.store import Row
 
-MOST = 25  # links in one batch
+MOST = 40  # links in one batch
 
 # It stops at the first message that is not a link, so no task of the host's leaves the queue or is overtaken in it.
 TAKE = """

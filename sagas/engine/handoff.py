@@ -23,7 +23,7 @@ from sagas.engine.messages import Chain, Link
 from sagas.engine.store import Row
 
 BRIEFLY = 0.25  # seconds for which a worker may hold one message and still take on its saga's next link
-TAKING = 0.1  # seconds of work that it aims for when it takes more. That overtakes what the worker has prefetched
+TAKING = 0.15  # seconds of work that it aims for when it takes more. That overtakes what the worker has prefetched
 
 stopping = mmap.mmap(-1, 1)  # shared with forked children, which otherwise never hear of a warm shutdown
 

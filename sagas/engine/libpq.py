@@ -35,7 +35,7 @@ def can_begin(connection: Any) -> bool:
 def execute(connection: Any, sql: str, params: Sequence[object] = ()) -> int:
     """Run one statement, and return how many rows it changed."""
     try:
-        _send(connection.connection.pgconn, sql, _name(connection, sql) if params else None, params)
+        _send(connection.connection.pgconn, sql, _name(connection, sql), params)
         return _result(connection).command_tuples or 0
     except Exception:
         with connection.wrap_database_errors:
@@ -74,9 +74,9 @@ def _begin(connection: Any, sql: str, params: Sequence[object]) -> None:
     raw = connection.connection
     libpq = raw.pgconn
     try:
-        name = _name(connection, sql)
+        begin, name = _name(connection, "BEGIN"), _name(connection, sql)
         libpq.enter_pipeline_mode()
-        libpq.send_query_params(b"BEGIN", None)
+        _send(libpq, "BEGIN", begin, ())
         _send(libpq, sql, name, params)
         libpq.pipeline_sync()
         _result(connection)

@@ -6,6 +6,8 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+from django.db.models import DEFERRED
+
 from sagas import observe, values
 from sagas.core.plan import ENGINE
 from sagas.core.state import Progress
@@ -17,7 +19,7 @@ from sagas.models import SagaInstance
 from sagas.saga import Saga, plan_for
 
 MAX_LOCKS = 100
-FIELDS = [field.attname for field in SagaInstance._meta.concrete_fields if field.attname != "context"]
+FIELDS = [field.attname for field in SagaInstance._meta.concrete_fields]
 
 
 def new_row(saga: Saga[Any], key: str | None = None, names: Iterable[str] = ()) -> Row:
@@ -46,7 +48,7 @@ def start(saga: Saga[Any], input: object, key: object, lock: str | Iterable[obje
     now = runtime.moment(change.decision.now)
     columns.update(id=row.id, type=row.type, key=row.key, plan=row.plan.text, version=0, parent_step="")
     columns.update(started_at=now, updated_at=now)
-    instance = SagaInstance.from_db(ENGINE, FIELDS, [columns.get(name) for name in FIELDS])
+    instance = SagaInstance.from_db(ENGINE, FIELDS, list(map({**columns, "context": DEFERRED}.get, FIELDS)))
     runtime.current.started(instance)
     return instance
 
