@@ -9,6 +9,6 @@ class SagasConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        for module in ("sagas.checks", "sagas.tasks"):
+        for module in ("sagas.checks", "sagas.tasks", "sagas.engine.lifecycle"):
             import_module(module)
         autodiscover_modules("sagas")

@@ -36,13 +36,13 @@ class Context(Generic[Input]):
     def idempotency_key(self) -> str:
         """A UUID that is the same on every attempt, and different for each saga, step and direction."""
         call = self._attempt.call
-        return _key(self._attempt.row.id, self.step, call.undo, call.epoch)
+        return key_for(self._attempt.row.id, self.step, call.undo, call.epoch)
 
     @cached_property
     def action_key(self) -> str:
         """The `idempotency_key` of this step's action: what a compensation should undo, and bar."""
         row = self._attempt.row
-        return _key(row.origin, self.step, False, row.progress.epochs.get(self._attempt.at, 0))
+        return key_for(row.origin, self.step, False, row.progress.epochs.get(self._attempt.at, 0))
 
     @cached_property
     def result(self) -> Any:
@@ -61,5 +61,5 @@ class Context(Generic[Input]):
         self._attempt.publish(name, payload, self._attempt.correlation() if correlation is None else correlation, ())
 
 
-def _key(saga_id: uuid.UUID, step: str, undo: bool, epoch: int) -> str:
+def key_for(saga_id: uuid.UUID, step: str, undo: bool, epoch: int) -> str:
     return str(uuid.uuid5(saga_id, f"{step}:{'undo' if undo else 'do'}:{epoch}"))

@@ -10,7 +10,7 @@ from celery.exceptions import Ignore
 from sagas import values
 from sagas.conf import setting
 from sagas.core.happenings import Event, Failed
-from sagas.engine import attempts, broker, handoff, messages, reconnect, remote, runtime, sweep, upkeep
+from sagas.engine import attempts, broker, handoff, messages, remote, runtime, sweep, upkeep
 from sagas.engine.handoff import Hold, holding
 from sagas.errors import StepFailed, StepRejected
 from sagas.models import SagaInstance
@@ -145,31 +145,3 @@ def after_task(task: Any, **kwargs: Any) -> None:
             hold.run_handed_off(task.app)
         finally:
             holding.hold = None
-
-
-@signals.worker_init.connect
-def begin_handing_off(**kwargs: Any) -> None:
-    handoff.stopping[0] = 0
-
-
-@signals.worker_init.connect
-def reconnect_worker_promptly(sender: Any, **kwargs: Any) -> None:
-    sender.app.steps["consumer"].add(reconnect.Reconnect)
-
-
-@signals.beat_init.connect
-def reconnect_beat_promptly(sender: Any, **kwargs: Any) -> None:
-    reconnect.promptly(sender.scheduler.connection)
-
-
-@signals.worker_shutting_down.connect
-def stop_handing_off(**kwargs: Any) -> None:
-    handoff.stopping[0] = 1
-
-
-@signals.beat_init.connect
-def schedule_sweep(sender: Any, **kwargs: Any) -> None:
-    options = {"queue": broker.queue_name(setting("SWEEP_QUEUE") or "")}
-    sender.scheduler.update_from_dict(
-        {"sagas.sweep": {"task": "sagas.sweep", "schedule": sweep.EVERY, "options": options}}
-    )

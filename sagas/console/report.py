@@ -8,7 +8,7 @@ from django.db.models import Count
 from django.views.debug import get_default_exception_reporter_filter
 
 from sagas.console import words
-from sagas.context import _key
+from sagas.context import key_for
 from sagas.core.happenings import Event
 from sagas.core.plan import Kind, Plan
 from sagas.core.state import Phase, Progress
@@ -61,7 +61,7 @@ def keys(instance: SagaInstance) -> list[dict[str, str]]:
             own = [(instance.id, call.undo, call.epoch)]
             undone = [(UUID(progress.origin or str(instance.id)), False, progress.epochs.get(at, 0))] * call.undo
             found += [
-                {"step": words.label(node.name, undo), "key": _key(saga, node.name, undo, epoch)}
+                {"step": words.label(node.name, undo), "key": key_for(saga, node.name, undo, epoch)}
                 for saga, undo, epoch in own + undone
             ]
     return found

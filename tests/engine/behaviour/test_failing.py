@@ -222,3 +222,12 @@ def test_an_actor_or_a_note_is_stored_as_text(h, given, stored):
     assert instance.cancel(actor=given, note=given)
     entry = instance.history.get(event="cancelled")
     assert (entry.actor, entry.note) == (stored, stored or "cancelled")
+
+
+@pytest.mark.parametrize("outcome", ["COMPLETED", "COMPENSATED"])
+def test_on_end_is_retried_after_a_crash_whichever_way_the_saga_ended(h, outcome):
+    told, refuse = [], raising(Reject("no")) if outcome == "COMPENSATED" else None
+    h.crash("on_end", times=2)
+    instance = Saga("s", step("a", refuse), on_end=lambda instance: told.append(instance.state)).start()
+    h.finish()
+    assert (instance.state, told) == (outcome, [outcome])
