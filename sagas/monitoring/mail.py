@@ -34,7 +34,8 @@ def tell_admins() -> None:
         if not Chore.take_turn("mail", EVERY, runtime.current.now()):
             return
         subject = f"{words.counted(len(news), 'saga')} {'needs' if len(news) == 1 else 'need'} a person"
-        connection = mail.get_connection(timeout=settings.EMAIL_TIMEOUT or TIMEOUT)
+        timeout = getattr(settings, "EMAIL_TIMEOUT", None)  # Django 6.1 has none beside MAILERS
+        connection = mail.get_connection(timeout=timeout or TIMEOUT)
         mail.mail_admins(subject, "\n".join(_lines(news, failed.count())), connection=connection)
     notices = [Notice(saga=saga.id, version=saga.version, entry=saga.entry) for saga in sagas]
     Notice.objects.bulk_create(
