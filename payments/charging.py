@@ -14,7 +14,7 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
-from payments.models import OPEN, PENDING, Payment, State, find_or_add
+from payments.models import OPEN, PENDING, Payment, State
 from payments.provider import AmountRefused, Intent, KeySpent, ProviderError, Status, get_provider
 from sagas import Reject
 
@@ -34,7 +34,7 @@ def charge(order_id: str, amount: Decimal, currency: str, payment_method: str) -
     Raises `Reject("payment_failed")` only once the order can never be paid, and `Reject("cancelled")` after `refund`.
     """
     terms = {"amount": amount, "currency": currency.upper(), "provider": settings.PAYMENT_PROVIDER}
-    payment = find_or_add(Payment, terms, order_id=order_id)
+    payment, _ = Payment.objects.get_or_create(order_id=order_id, defaults=terms)
     _refuse_if_undone(payment)
     if (payment.amount, payment.currency) != (amount, currency.upper()):
         raise ValueError(f"Order {order_id} was first charged {payment.amount} {payment.currency}, not {amount}.")
@@ -68,7 +68,7 @@ def refund(order_id: str) -> None:
 
     Raises `ProviderError` while the payment is processing: it can then be neither cancelled nor refunded.
     """
-    payment = find_or_add(Payment, {}, order_id=order_id)
+    payment, _ = Payment.objects.get_or_create(order_id=order_id)
     # After this mark no reference can be stored, so the one read back is the only intent that could ever be paid.
     payment.change(Q(undone_at=None), undone_at=timezone.now())
     if payment.state not in (*OPEN, State.PAID):

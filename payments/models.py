@@ -1,21 +1,10 @@
 import uuid
-from typing import Any, TypeVar
+from typing import Any
 
-from django.db import IntegrityError, models
+from django.db import models
 from django.db.models import Q
 
 from payments.provider import Status
-
-Row = TypeVar("Row", bound=models.Model)
-
-
-def find_or_add(model: type[Row], defaults: dict[str, Any], **key: str) -> Row:
-    """`get_or_create` outside a transaction, in two round trips where that takes four."""
-    rows = model._default_manager
-    try:
-        return rows.filter(**key).first() or rows.create(**key, **defaults)
-    except IntegrityError:
-        return rows.get(**key)
 
 
 class State(models.TextChoices):

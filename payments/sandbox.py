@@ -8,7 +8,7 @@ from decimal import Decimal
 from django.conf import settings
 from django.db.models import F
 
-from payments.models import SandboxCharge, find_or_add
+from payments.models import SandboxCharge
 from payments.provider import Intent, ProviderError, Record, Refunds, Status
 
 CARDS = {
@@ -27,8 +27,10 @@ class Sandbox:
         """The sandbox takes any amount."""
 
     def create(self, order_id: str, amount: Decimal, currency: str, key: str) -> Intent:
-        terms = {"order_id": order_id, "amount": amount, "currency": currency}
-        charge = find_or_add(SandboxCharge, terms, reference=f"sandbox_{hashlib.sha256(key.encode()).hexdigest()[:24]}")
+        charge, _ = SandboxCharge.objects.get_or_create(
+            reference=f"sandbox_{hashlib.sha256(key.encode()).hexdigest()[:24]}",
+            defaults={"order_id": order_id, "amount": amount, "currency": currency},
+        )
         return _intent(charge.reference, Status(charge.status))
 
     def confirm(self, reference: str, payment_method: str, key: str) -> Intent:

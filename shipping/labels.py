@@ -7,7 +7,6 @@ transaction: what it stores has to be committed before the carrier is called.
 from collections.abc import Iterable
 
 from django.conf import settings
-from django.db import IntegrityError
 from django.db.models import Q
 from django.utils import timezone
 
@@ -21,7 +20,7 @@ def schedule(order_id: str, address: Address) -> str:
 
     Raises `Reject("shipping_failed")` if the carrier will not take it, and `Reject("cancelled")` after `cancel`.
     """
-    shipment = _find_or_add(order_id, settings.CARRIER)
+    shipment, _ = Shipment.objects.get_or_create(order_id=order_id, defaults={"carrier": settings.CARRIER})
     if not shipment.undone_at and shipment.state == State.NEW:
         try:
             _buy(shipment, address)
@@ -41,7 +40,7 @@ def cancel(order_id: str) -> None:
 
     Returns once the void is asked for. The verdict, and a purchase that was already on its way, are followed up.
     """
-    shipment = _find_or_add(order_id)
+    shipment, _ = Shipment.objects.get_or_create(order_id=order_id)
     now = timezone.now()
     # After this mark no reference can be stored, so the one read back is the only label that could ever be bought.
     shipment.change(Q(undone_at=None), undone_at=now, check_at=now)
@@ -76,15 +75,6 @@ def void(shipment: Shipment) -> None:
             if label.status == Status.BOUGHT:
                 shipment.move(State.VOID_REFUSED, problem=str(refusal)[:255], check_at=timezone.now())
     _record(shipment, label)
-
-
-def _find_or_add(order_id: str, carrier: str = "") -> Shipment:
-    """`get_or_create` outside a transaction, in two round trips where that takes four."""
-    found = Shipment.objects.filter(order_id=order_id)
-    try:
-        return found.first() or Shipment.objects.create(order_id=order_id, carrier=carrier)
-    except IntegrityError:
-        return found.get()
 
 
 def _buy(shipment: Shipment, address: Address) -> None:

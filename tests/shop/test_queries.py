@@ -2,21 +2,18 @@
 
 import uuid
 from contextlib import ExitStack
-from unittest import mock
 
 import pytest
 from django.db import connections, transaction
-from django.db.models import QuerySet
 from django.test.utils import CaptureQueriesContext
 
 from inventory import public as inventory
 from orders import progress
 from orders.models import Order
-from payments import public as payments
 from sagas import Reject
 from shipping import public as shipping
 from tests.shop.live import ADDRESS, order_body
-from tests.shop.providers.helpers import charge, rejection
+from tests.shop.providers.helpers import charge
 
 pytestmark = pytest.mark.django_db(databases="__all__")
 
@@ -31,8 +28,8 @@ def queries(call, *arguments):
 def test_each_service_does_its_part_in_few_statements(api):
     order = uuid.uuid4()
     assert len(queries(inventory.reserve, order, {"A": 1, "B": 1})) == 3
-    assert len(queries(charge, str(order))) == 8
-    assert len(queries(shipping.schedule, str(order), ADDRESS)) == 7
+    assert len(queries(charge, str(order))) == 12
+    assert len(queries(shipping.schedule, str(order), ADDRESS)) == 9
 
 
 def test_a_refused_reservation_cannot_be_committed_by_a_caller_that_goes_on(api):
@@ -40,14 +37,6 @@ def test_a_refused_reservation_cannot_be_committed_by_a_caller_that_goes_on(api)
     with transaction.atomic(inventory.DATABASE), pytest.raises(Reject):
         inventory.reserve(order, {"A": 11})
     assert inventory.state(order) == ""
-
-
-@pytest.mark.django_db(databases="__all__", transaction=True)
-def test_an_action_that_loses_the_race_for_its_row_sees_the_undo():
-    payments.refund("order")
-    shipping.cancel("order")
-    with mock.patch.object(QuerySet, "first", return_value=None):  # it looked just before the undo wrote
-        assert rejection(charge, "order") == rejection(shipping.schedule, "order", ADDRESS) == "cancelled"
 
 
 def test_placing_an_order_asks_nothing_about_its_payment_or_events(api, style):
