@@ -18,6 +18,8 @@ app.autodiscover_tasks()
 @signals.import_modules.connect(sender=app)
 def refuse_to_start_misconfigured(**details: Any) -> None:
     """Celery runs Django's system checks, but ignores what they find."""
+    if os.environ.get("CELERY_SKIP_CHECKS"):  # Celery's own switch for them
+        return
     try:
         call_command("check")
     except CommandError as error:
