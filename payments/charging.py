@@ -68,9 +68,10 @@ def refund(order_id: str) -> None:
 
     Raises `ProviderError` while the payment is processing: it can then be neither cancelled nor refunded.
     """
-    payment, _ = Payment.objects.get_or_create(order_id=order_id)
+    mark = {"undone_at": timezone.now()}
+    payment, _ = Payment.objects.get_or_create(order_id=order_id, defaults=mark)  # `charge` must never adopt it
     # After this mark no reference can be stored, so the one read back is the only intent that could ever be paid.
-    payment.change(Q(undone_at=None), undone_at=timezone.now())
+    payment.change(Q(undone_at=None), **mark)
     if payment.state not in (*OPEN, State.PAID):
         return
     if not payment.reference:

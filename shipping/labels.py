@@ -40,10 +40,10 @@ def cancel(order_id: str) -> None:
 
     Returns once the void is asked for. The verdict, and a purchase that was already on its way, are followed up.
     """
-    shipment, _ = Shipment.objects.get_or_create(order_id=order_id)
-    now = timezone.now()
+    mark = dict.fromkeys(("undone_at", "check_at"), timezone.now())
+    shipment, _ = Shipment.objects.get_or_create(order_id=order_id, defaults=mark)  # `schedule` must never adopt it
     # After this mark no reference can be stored, so the one read back is the only label that could ever be bought.
-    shipment.change(Q(undone_at=None), undone_at=now, check_at=now)
+    shipment.change(Q(undone_at=None), **mark)
     if shipment.reference and shipment.state in (State.NEW, State.BOUGHT):
         void(shipment)
     shipment.move(State.CANCELLED)

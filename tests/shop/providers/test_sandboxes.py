@@ -1,9 +1,11 @@
 import pytest
 
 from payments import public as payments
-from payments.models import SandboxCharge
+from payments.models import Payment, SandboxCharge
 from payments.sandbox import Sandbox
-from tests.shop.providers.helpers import TOTAL, charge, databases, rejection
+from shipping import public as shipping
+from shipping.models import Shipment
+from tests.shop.providers.helpers import ADDRESS, TOTAL, charge, databases, rejection
 
 pytestmark = databases
 
@@ -38,3 +40,21 @@ def test_a_refund_that_overtakes_the_opening_of_an_intent_bars_its_confirmation(
     monkeypatch.setattr(Sandbox, "create", lambda *args: payments.refund(order) or create(*args))
     assert rejection(charge, order) == "cancelled"
     assert books() == [("unconfirmed", TOTAL, 0)]
+
+
+@pytest.mark.parametrize(
+    ("model", "undo", "act"),
+    [(Payment, payments.refund, charge), (Shipment, shipping.cancel, lambda order: shipping.schedule(order, ADDRESS))],
+)
+def test_an_action_that_finds_the_row_its_undo_has_only_just_made_is_refused(order, monkeypatch, model, undo, act):
+    change, reasons = model.change, []
+
+    def act_first(*args, **values):
+        monkeypatch.setattr(model, "change", change)
+        reasons.append(rejection(act, order))
+        change(*args, **values)
+
+    monkeypatch.setattr(model, "change", act_first)
+    undo(order)
+    assert reasons == ["cancelled"]
+    assert payments.audit({}) == shipping.audit([]) == []
