@@ -86,7 +86,7 @@ checkout = Saga(
 
 @receiver(payments.payment_settled)
 def wake_checkout(order_id: str, **details: Any) -> None:
-    for saga in SagaInstance.objects.filter(type=checkout.name, key=correlation(order_id)).defer("context"):
+    for saga in SagaInstance.objects.filter(type=checkout.name, key=correlation(order_id)).only("id"):
         saga.signal("payment")
 
 

@@ -40,7 +40,7 @@ class OrderQuerySet(models.QuerySet["Order"]):
 
     def with_saga(self) -> "OrderQuerySet":
         """Load each order's saga, less its input, which repeats the basket."""
-        return self.select_related("saga").defer("saga__context")
+        return self.select_related("saga").defer("saga__context", "saga__input_json")
 
 
 class Order(models.Model):

@@ -15,10 +15,10 @@ from sagas import compiler, values
 from sagas.context import Context
 from sagas.core.plan import ENGINE, Code, Duration, Retry
 from sagas.engine import db, outbox
-from sagas.engine.starting import same_json
 from sagas.errors import DefinitionError, KeyConflict
 from sagas.models import OutboxEvent, SagaInstance
 from sagas.saga import Saga
+from sagas.serialization.fingerprint import fingerprint
 from sagas.steps import Step
 
 KEYS = uuid.UUID("6f1d3c0e-54a7-4b0b-9d53-0c2a8e7b41f9")  # the namespace of keyed events' ids
@@ -75,7 +75,7 @@ def publish(name: str, payload: object, *, correlation: object, using: str = ENG
 
     The same name and `key` publish once; with another payload or correlation they raise `KeyConflict`.
     """
-    event = outbox.event(name, payload, correlation)
+    event = outbox.event(name, values.dump(payload, "payload"), correlation)
     if ctx := _handling.get():
         event.cause, event.path = ctx.saga_id, ctx._path
     if key is not None:
@@ -84,7 +84,7 @@ def publish(name: str, payload: object, *, correlation: object, using: str = ENG
         db.atomically(using, lambda: outbox.write(using, [event]))
     except IntegrityError:
         twin = OutboxEvent.objects.using(using).get(id=event.id)
-        if not same_json(*(values.dump([each.aggregateid, each.payload], "payload") for each in (twin, event))):
+        if twin.aggregateid != event.aggregateid or fingerprint(twin.exact_payload) != fingerprint(event.payload):
             raise KeyConflict(f'Event "{name}" was published under the key "{key}" with other content.') from None
     return event.id
 
@@ -135,7 +135,7 @@ class Subscriber(Saga[Any]):
         if self.on_reject and instance.decode()[1].rejected:
             body = instance.input
             known = body["payload"] if isinstance(body["payload"], dict) else {"payload": body["payload"]}
-            payload, path = {**known, "reason": instance.reason}, [*body["path"], body["name"]]
+            payload, path = values.wrap({**known, "reason": instance.reason}), [*body["path"], body["name"]]
             outbox.write(ENGINE, [outbox.event(self.on_reject, payload, body["correlation"], instance.id, path)])
 
 
@@ -173,6 +173,8 @@ def trace(correlation: object) -> list[Occurrence]:
         deliveries[instance.key].append(by_saga[instance.id])
     roots: list[Occurrence] = []
     for row in sorted(rows.values(), key=lambda row: (row.created_at, row.id)):
-        occurrence = Occurrence(row.id, row.type, row.payload, row.created_at, row.relayed, deliveries[str(row.id)])
+        occurrence = Occurrence(
+            row.id, row.type, row.exact_payload, row.created_at, row.relayed, deliveries[str(row.id)]
+        )
         (by_saga[row.cause].events if row.cause in by_saga else roots).append(occurrence)
     return roots

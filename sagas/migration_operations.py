@@ -12,6 +12,13 @@ class CreateModelEverywhere(migrations.CreateModel):
         return True
 
 
+class AddFieldEverywhere(migrations.AddField):
+    """For a table that `CreateModelEverywhere` made."""
+
+    def allow_migrate_model(self, connection_alias: Any, model: Any) -> bool:
+        return True
+
+
 def compress_quickly(apps: Any, editor: Any) -> None:
     """PostgreSQL's default compression takes longer over a 100 kB input than a whole saga does."""
     if editor.connection.vendor == "postgresql":

@@ -1,5 +1,6 @@
 """The engine's tables. Read them freely; only the engine writes to them."""
 
+import json
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from uuid import UUID
 
@@ -11,13 +12,14 @@ from sagas.core.happenings import Event
 from sagas.core.plan import ENGINE, Plan
 from sagas.core.state import ENDED, Progress, State
 from sagas.core.view import StepView, view
-from sagas.saga import definition, plan_for
+from sagas.saga import input_type, plan_for
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
 M = TypeVar("M", bound=models.Model)
 
+INPUT_COLUMNS = ("context", "input_json")  # lists defer them: an input may be a megabyte
 SETBACKS = (Event.FAILED.value, Event.TIMED_OUT.value, Event.CRASHED.value, Event.REJECTED.value)
 
 
@@ -51,7 +53,9 @@ class SagaInstance(models.Model):
     state = models.TextField()
     reason = models.TextField()
     last_error = models.TextField()
-    context = models.JSONField(null=True)  # the input, written once
+    context = models.JSONField(null=True)  # the input, written once, for people and queries
+    input_json = models.TextField(null=True)  # the input exactly as steps see it; null in a row of format 1
+    input_digest = models.TextField(null=True)  # of a typed input as it was given, to know a repeat under the key
     started_at = models.DateTimeField()
     updated_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True)
@@ -106,8 +110,8 @@ class SagaInstance(models.Model):
 
     @property
     def input(self) -> Any:
-        saga = definition(self.type)
-        return saga.load_input(values.dump(self.context, "input")) if saga else self.context
+        """The input, as the steps see it."""
+        return input_type(self.type).load(self.input_json or json.dumps(self.context), exact=bool(self.input_json))
 
     @property
     def history(self) -> models.QuerySet["HistoryEntry"]:
@@ -328,6 +332,7 @@ class OutboxEvent(models.Model):
     type = models.CharField(max_length=255)
     payload = models.JSONField(null=True)
 
+    payload_json = models.TextField(null=True)  # exactly as subscribers see it; null in a row of format 1
     cause = models.UUIDField(null=True)  # the saga that published it
     path = models.JSONField(default=list)  # the names of the events that led to it
     created_at = models.DateTimeField()
@@ -344,3 +349,8 @@ class OutboxEvent(models.Model):
 
     def __str__(self) -> str:
         return f"{self.type} {self.aggregateid}"
+
+    @property
+    def exact_payload(self) -> Any:
+        """PostgreSQL reorders the keys of `payload`, and respells its numbers."""
+        return self.payload if self.payload_json is None else values.load(self.payload_json)

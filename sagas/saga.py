@@ -4,17 +4,20 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from types import FrameType
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, Generic
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from django.apps import apps
+from pydantic import PydanticUserError
 
 from sagas import compiler, values
 from sagas.context import Context, Input
 from sagas.core import plan
 from sagas.core.plan import LOCK, ON_END, Code, Duration, Node, Plan, Policy, seconds
 from sagas.errors import DefinitionError, InvalidValue
-from sagas.steps import Part, check_function, check_name
+from sagas.functions import check_function
+from sagas.serialization.inputs import StoredInput, TypedInput, UntypedInput
+from sagas.steps import Part, check_name
 
 if TYPE_CHECKING:
     from sagas.models import SagaInstance
@@ -31,6 +34,7 @@ class Saga(Generic[Input]):
 
     context: type[Context[Any]] = Context
     listens_to: frozenset[str] = frozenset()
+    replaced = False
 
     def __init__(
         self,
@@ -44,10 +48,9 @@ class Saga(Generic[Input]):
         check_name(name, "A saga")
         check_function(on_end, f'The on_end= of Saga "{name}"', "the instance")
         self.name, self.steps, self.on_end = name, steps, on_end
-        self.typed = input is not None
         self.deadline = None if deadline is None else seconds(deadline, f'The deadline of Saga "{name}"')
         try:
-            self._adapter = None if input is None else TypeAdapter(input)
+            self.input_type = UntypedInput() if input is None else TypedInput(input)
         except PydanticUserError as error:
             raise DefinitionError(f'The input= of Saga "{name}" must be a type that pydantic can validate.') from error
 
@@ -77,14 +80,26 @@ class Saga(Generic[Input]):
         return [*flat, compiler.on_end(self.on_end)] if self.on_end else flat
 
     def _register(self, frame: FrameType) -> None:
-        # A definition made inside a function, as in a test, replaces its namesake. Two in modules are a mistake.
-        while frame.f_back and frame.f_globals["__name__"].partition(".")[0] in ("sagas", "typing"):
+        """Two definitions at import are a mistake. One made later, as in a test, replaces its namesake."""
+        while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("sagas", "typing"):
             frame = frame.f_back
-        self._place = f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame.f_code.co_name == "<module>" else ""
-        other = registry.get(self.name)
-        if other and other._place and self._place and other._place != self._place:
-            raise DefinitionError(f'Saga "{self.name}" is already defined at {other._place}. Rename one of them.')
+        self._place, self._module = f"{frame.f_code.co_filename}:{frame.f_lineno}", _module_being_run(frame)
+        self._at_import = bool(self._module) or not apps.ready
+        if (other := registry.get(self.name)) and not self._reloads(other):
+            if other._at_import and self._at_import:
+                raise DefinitionError(f'Saga "{self.name}" is already defined at {other._place}. Rename one of them.')
+            other.replaced = True
         registry[self.name] = self
+
+    def _reloads(self, other: "Saga[Any]") -> bool:
+        mine, theirs = self._module, other._module
+        return bool(mine and theirs and mine is not theirs and mine.co_filename == theirs.co_filename)
+
+    def check_is_current(self) -> None:
+        """Workers find code by name, so an instance of a replaced definition would run its successor's."""
+        current = registry.get(self.name, self)
+        if self.replaced and current is not self:
+            raise DefinitionError(f'Saga "{self.name}" was defined again at {current._place}. Rename one of them.')
 
     def calls(self) -> Iterator[tuple[Node, Policy, object]]:
         """Every action and compensation that a worker may run, with its function."""
@@ -115,26 +130,26 @@ class Saga(Generic[Input]):
 
         return SagaInstance.objects.get(type=self.name, key=values.name(key, "A saga's key"))
 
-    def dump_input(self, value: object) -> str:
+    def dump_input(self, value: object) -> StoredInput:
         try:
-            if self._adapter is None:
-                return values.dump(value, "input")
-            valid = self._adapter.validate_python(value)
-            try:
-                encoded = self._adapter.dump_json(valid, by_alias=True, round_trip=True)
-            except ValueError:
-                return values.dump(valid, "input")  # raises, and names the field
-            text = values.checked(encoded, valid, "input")
-            self._adapter.validate_json(text)
-            return text
-        except ValidationError as error:
-            faults = (f"{'.'.join(map(str, ('input', *e['loc'])))}: {e['msg']}" for e in error.errors()[:10])
-            raise InvalidValue(values.clean(f'Saga "{self.name}": {"; ".join(faults)}')) from None
+            return self.input_type.dump(value)
         except InvalidValue as error:
             raise InvalidValue(f'Saga "{self.name}": {error}') from None
 
-    def load_input(self, text: str) -> Any:
-        return values.load(text) if self._adapter is None else self._adapter.validate_json(text)
+
+def _module_being_run(caller: FrameType) -> CodeType | None:
+    """The module whose top level led to this call. The program's own, such as a test runner's, counts only directly."""
+    frame: FrameType | None = caller
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    if frame is None or (frame is not caller and frame.f_globals.get("__name__", "").startswith("__")):
+        return None
+    return frame.f_code
+
+
+def input_type(type: str) -> UntypedInput:
+    saga = definition(type)
+    return saga.input_type if saga else UntypedInput()
 
 
 def definition(type: str) -> Saga[Any] | None:

@@ -1,6 +1,5 @@
 """The parts that a saga is made of. Each checks itself when it is defined."""
 
-import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -10,6 +9,7 @@ from sagas.context import Context, Input
 from sagas.core.plan import Duration, Retry, seconds
 from sagas.core.state import State
 from sagas.errors import DefinitionError
+from sagas.functions import check_function, refuse_celery_task
 
 if TYPE_CHECKING:
     from sagas.saga import Saga
@@ -23,21 +23,6 @@ def check_name(name: object, what: str) -> None:
             f"{what} needs a name of up to 100 letters, digits, spaces, dots, dashes and underscores, "
             f"not {name!r}. Pass one with name=."
         )
-
-
-def check_function(function: object, what: str, takes: str = "ctx") -> None:
-    if function is None:
-        return
-    if not callable(function):
-        raise DefinitionError(f"{what} must be a function that takes {takes}, not {function!r}. Pass it uncalled.")
-    lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-    if any(test(function) for test in lazy):
-        raise DefinitionError(f"{what} is async or a generator, so calling it does nothing. Wrap it in a plain def.")
-    if inspect.isfunction(function):
-        try:
-            inspect.signature(function, follow_wrapped=False).bind(None)
-        except TypeError:
-            raise DefinitionError(f"{what} must take one argument, {takes}.") from None
 
 
 @dataclass(frozen=True)
@@ -88,6 +73,7 @@ class Step(Generic[Input]):
     def __post_init__(self) -> None:
         if not (callable(self.action) or isinstance(self.action, Remote)):
             raise DefinitionError(f"A Step takes a function of ctx or a Remote, not {self.action!r}. Pass it uncalled.")
+        refuse_celery_task(self.action, "A Step's action")
         own = self.action.task if isinstance(self.action, Remote) else getattr(self.action, "__name__", None)
         object.__setattr__(self, "name", self.name or own)
         check_name(self.name, "A step")
@@ -175,8 +161,7 @@ class Child(Generic[Input]):
         child = f'Child "{self.name}"'
         check_function(self.input, f"The input= of {child}")
         check_function(self.when, f"The when= of {child}")
-        if self.each is not None and not callable(self.each):
-            raise DefinitionError(f"The each= of {child} must be a function of ctx that returns the inputs.")
+        check_function(self.each, f"The each= of {child}", may_yield=True)
         if self.input and self.each:
             raise DefinitionError(f"{child} has both input= and each=. Let each= return the children's inputs.")
         if self.saga.on_end or any(node.pivot for node in self.saga.nodes):

@@ -1,17 +1,22 @@
 """Turns users' values and errors into bounded text that every database can store."""
 
 import dataclasses
+import json
 import traceback
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections import deque
+from collections.abc import Iterator, Mapping, Set
+from typing import TYPE_CHECKING, Any, TypeGuard
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic_core import from_json, to_json
 
 from sagas.errors import InvalidValue
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
 MAX_BYTES = 1_000_000
-MAX_DEPTH = 200  # the JSON parser's own limit
+MAX_DEPTH = 200  # the limit of pydantic's parser, which checks it
 MAX_NAME = 255
 MAX_SUMMARY = 500
 MAX_TRACEBACK = 10_000
@@ -36,16 +41,68 @@ def checked(encoded: bytes, value: object, what: str) -> str:
             f"{what} is {len(encoded):,} bytes of JSON and the limit is {MAX_BYTES:,}. Store it elsewhere; pass its id."
         )
     try:
-        from_json(encoded, allow_inf_nan=False)
+        parsed = from_json(encoded, allow_inf_nan=False)
     except ValueError as error:
         raise InvalidValue(_fault(value, what) or f"{what} cannot be stored: {error}") from None
     if any(mark in encoded for mark in SUSPECT) and (fault := _fault(value, what)):
         raise InvalidValue(fault)
+    if type(value) in (dict, list) and value == parsed:  # it is plain JSON already
+        return encoded.decode()
+    if isinstance(parsed, dict | list):
+        _match(value, parsed, what)
+        encoded = to_json(parsed)
     return encoded.decode()
 
 
 def load(text: str) -> Any:
-    return from_json(text)
+    """Not with pydantic's parser: the engine wraps values in its own lists and objects, past that parser's depth."""
+    return json.loads(text)
+
+
+def wrap(envelope: object) -> str:
+    """Return the JSON of values that were accepted before, in the engine's own lists and objects. No limit applies."""
+    return json.dumps(envelope, ensure_ascii=False, separators=(",", ":"))
+
+
+def _match(value: object, parsed: Any, path: str) -> None:
+    """Compare a value with its JSON. Refuse keys that have merged, and sort sets, whose order differs by process."""
+    if isinstance(value, RootModel):
+        value = value.root
+    pairs: Any = ()
+    if isinstance(parsed, list) and isinstance(value, list | tuple | deque | Set) and len(value) == len(parsed):
+        pairs = zip(range(len(parsed)), value, parsed, strict=True)
+    elif isinstance(parsed, dict) and isinstance(value, Mapping) and len(value) == len(parsed):
+        pairs = zip(parsed, value.values(), parsed.values(), strict=True)
+    elif isinstance(parsed, dict) and isinstance(value, Mapping):
+        _refuse_merged_keys(value, path)
+    elif isinstance(parsed, dict):
+        pairs = ((key, part, parsed[key]) for key, part in _fields(value).items() if key in parsed)
+    for key, part, parsed_part in pairs:
+        if isinstance(parsed_part, dict | list):
+            _match(part, parsed_part, f"{path}[{clean(repr(key), 60)}]")
+    if isinstance(parsed, list) and isinstance(value, Set):
+        parsed.sort(key=lambda item: (item, b"") if isinstance(item, int | float) else (float("inf"), to_json(item)))
+
+
+def _refuse_merged_keys(mapping: Mapping[Any, Any], path: str) -> None:
+    seen: dict[bytes, object] = {}
+    for key in mapping:
+        if (other := seen.setdefault(to_json({key: None}, fallback=str), key)) is not key:
+            raise InvalidValue(clean(f"{path} has the keys {other!r} and {key!r}, which are one key in JSON."))
+
+
+def _fields(value: object) -> dict[str, Any]:
+    """A model's or a dataclass's fields, by their names in JSON."""
+    if isinstance(value, BaseModel):
+        aliases = {name: field.serialization_alias for name, field in type(value).model_fields.items()}
+        return {aliases.get(name) or name: part for name, part in value}
+    if _is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return {}
+
+
+def _is_dataclass(value: object) -> TypeGuard["DataclassInstance"]:
+    return dataclasses.is_dataclass(value) and not isinstance(value, type)
 
 
 def _fault(value: object, path: str, depth: int = 0) -> str | None:
@@ -69,10 +126,8 @@ def _fault(value: object, path: str, depth: int = 0) -> str | None:
 
 
 def _parts(value: object, path: str) -> Iterator[tuple[str, object]] | None:
-    if isinstance(value, BaseModel):
-        value = dict(value)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, BaseModel) or _is_dataclass(value):
+        value = _fields(value)
     if isinstance(value, Mapping):
         return ((f"{path}[{clean(repr(key), 60)}]", part) for key, item in value.items() for part in (key, item))
     if isinstance(value, list | tuple | set | frozenset):
@@ -83,6 +138,8 @@ def _parts(value: object, path: str) -> Iterator[tuple[str, object]] | None:
 def name(value: object, what: str) -> str:
     """Return a key, lock name or correlation as text. These identify things, so they are never trimmed."""
     text = "" if value is None else str(value)
+    if not isinstance(value, str) and (isinstance(value, Set) or " at 0x" in text):
+        raise InvalidValue(f"{what} is a {type(value).__name__}, whose text differs between processes. Give a string.")
     if not text or clean(text, MAX_NAME) != text:
         raise InvalidValue(
             f"{what} must be 1 to {MAX_NAME} characters, with no NUL or lone surrogate, not {clean(repr(value), 60)}."

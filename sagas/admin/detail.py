@@ -17,7 +17,7 @@ from sagas.console import actions, report, words
 from sagas.core.happenings import Event
 from sagas.core.state import State
 from sagas.engine import outbox
-from sagas.models import HistoryEntry, OutboxEvent, SagaInstance
+from sagas.models import INPUT_COLUMNS, HistoryEntry, OutboxEvent, SagaInstance
 from sagas.monitoring.retention import host_relations
 from sagas.saga import definition
 
@@ -39,7 +39,7 @@ def context(pages: Pages, request: HttpRequest, saga: SagaInstance) -> dict[str,
     both, legal = report.decoded(saga), actions.legal(saga)
     offered = [(action, forecast.effect) for action, forecast in legal.items() if not forecast.refusal]
     permitted = [(action, effect) for action, effect in offered if request.user.has_perm(action.permission)]
-    family = SagaInstance.objects.filter(parent=saga.id).defer("context")
+    family = SagaInstance.objects.filter(parent=saga.id).defer(*INPUT_COLUMNS)
     urgency = Case(When(state=State.FAILED.value, then=0), When(ended_at=None, then=1), default=2)
     return {
         "saga": saga,

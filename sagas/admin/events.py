@@ -15,7 +15,7 @@ from sagas.core.state import State
 from sagas.engine import outbox
 from sagas.errors import InvalidValue
 from sagas.events import Delivery, Occurrence, trace
-from sagas.models import SagaInstance
+from sagas.models import INPUT_COLUMNS, SagaInstance
 
 ROWS = 400
 
@@ -71,7 +71,7 @@ class EventAdmin(Pages):
             more=len(rows[ROWS:]),
             failed=len(failed),
             resumable=resumable if request.user.has_perm(actions.RESUME.permission) else [],
-            keyed=SagaInstance.objects.filter(key=correlation).defer("context"),
+            keyed=SagaInstance.objects.filter(key=correlation).defer(*INPUT_COLUMNS),
         )
 
 

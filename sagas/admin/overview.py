@@ -5,6 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from sagas import health
 from sagas.admin.base import Pages
 from sagas.console import figures, listing
+from sagas.models import INPUT_COLUMNS
 
 ROWS = 15
 
@@ -28,7 +29,7 @@ class OverviewAdmin(Pages):
             stuck=stuck[:ROWS],
             more_stuck=now.failed - sum(group.count for group in stuck[:ROWS]),
             overdue=health.overdue().count(),
-            most_overdue=health.overdue().defer("context").order_by("updated_at")[:5],
+            most_overdue=health.overdue().defer(*INPUT_COLUMNS).order_by("updated_at")[:5],
             failures=failures[:ROWS],
             more_failures=len(failures[ROWS:]),
             sample=sampled and figures.SAMPLE,

@@ -20,7 +20,7 @@ from sagas.console.actions import ACTIONS, Action, Forecast
 from sagas.core.happenings import Request
 from sagas.core.state import ENDED, State
 from sagas.errors import InvalidValue, NotAllowed
-from sagas.models import SagaInstance
+from sagas.models import INPUT_COLUMNS, SagaInstance
 from sagas.saga import registry
 
 MAX_BULK = 500
@@ -102,7 +102,7 @@ class SagaAdmin(Pages):
         if not 0 < len(ids) <= MAX_BULK:
             messages.warning(request, f"Nothing was done. Select from 1 to {MAX_BULK} sagas first.")
             return back
-        sagas = list(actions.stamped().filter(id__in=ids).defer("context").order_by("id"))
+        sagas = list(actions.stamped().filter(id__in=ids).defer(*INPUT_COLUMNS).order_by("id"))
         form = ReasonForm(request.POST if seen else None, action)
         if done := form.is_valid():
             outcomes = _apply(sagas, form.request(request.user.get_username()), seen)

@@ -7,6 +7,7 @@ from itertools import chain
 from uuid import UUID
 
 from django.db.models import Max, OuterRef, QuerySet, Subquery
+from pydantic_core import from_json
 
 from sagas import values
 from sagas.console import report, words
@@ -17,7 +18,7 @@ from sagas.core.plan import Kind
 from sagas.core.state import Phase
 from sagas.engine import operations, runtime
 from sagas.errors import InvalidValue, NotAllowed
-from sagas.models import HistoryEntry, SagaInstance
+from sagas.models import INPUT_COLUMNS, HistoryEntry, SagaInstance
 
 MOVED_ON = "The saga has moved on since this page was drawn."
 UNREADABLE = "The engine cannot read this saga's row."
@@ -52,7 +53,7 @@ class Forecast:
 def read_json(text: str, what: str) -> str:
     """A value as a person typed it, ready to be stored. Nothing is null."""
     try:
-        value = values.load(text.strip() or "null")
+        value = from_json(text.strip() or "null")
     except ValueError as error:
         raise InvalidValue(f'The {what} is not JSON: {error}. Text needs double quotes: "ch_123".') from None
     return values.dump(value, what)
@@ -72,7 +73,7 @@ def stamp(instance: SagaInstance) -> str:
 def perform(instance: SagaInstance, request: h.Request, seen: str | None = None) -> set[UUID | None]:
     """Apply the request as `operations.demand` does. With `seen`, only if that is still the saga's stamp."""
     while True:
-        latest = stamped().defer("context").get(id=instance.id)
+        latest = stamped().defer(*INPUT_COLUMNS).get(id=instance.id)
         if seen is not None and seen != stamp(latest):
             raise NotAllowed(MOVED_ON)
         if not report.decoded(latest):

@@ -17,7 +17,7 @@ from sagas import health, values
 from sagas.console import words
 from sagas.core.state import ENDED
 from sagas.errors import InvalidValue
-from sagas.models import SagaInstance
+from sagas.models import INPUT_COLUMNS, SagaInstance
 
 PAGE = 50
 STRETCH = 50_000
@@ -47,7 +47,7 @@ class Selection:
         found = search(self.q) if self.q.strip() else None
         try:
             sagas, by = self._indexed(found)
-            sagas = sagas.order_by(f"-{by}", "-id").defer("context")
+            sagas = sagas.order_by(f"-{by}", "-id").defer(*INPUT_COLUMNS)
             if after:
                 value, _, id = after.rpartition("~")
                 sagas = sagas.filter(**{f"{by}__lte": value}).exclude(**{by: value, "id__gte": id})

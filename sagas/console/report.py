@@ -78,7 +78,7 @@ class Line:
 
 def locks(instance: SagaInstance) -> list[Line]:
     wishes = Lock.objects.filter(name__in=Lock.objects.filter(saga=instance.id).values("name"))
-    held = wishes.filter(held=True).select_related("saga").defer("saga__context")
+    held = wishes.filter(held=True).select_related("saga").defer("saga__context", "saga__input_json")
     holders = {lock.name: lock.saga for lock in held}
     sizes = wishes.values_list("name").annotate(Count("id")).order_by("name")
     return [Line(name, holders.get(name), size - (name in holders)) for name, size in sizes]

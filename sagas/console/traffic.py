@@ -16,7 +16,7 @@ def latest_events() -> list[OutboxEvent]:
         for relayed in (True, False)
         for event in OutboxEvent.objects.using(alias)
         .filter(relayed__in=[relayed])
-        .defer("payload", "path")
+        .defer("payload", "payload_json", "path")
         .order_by("-created_at")[:SAMPLE]
     }
     return sorted(found.values(), key=lambda event: event.created_at, reverse=True)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from enum import StrEnum
-from typing import Any
+from typing import Any, cast
 
 from pydantic import TypeAdapter
 
@@ -18,6 +18,7 @@ ENGINE = "default"
 ON_END = "on_end"
 LOCK = ":lock"
 MAX_SECONDS = 100 * 365 * 86_400
+DEFAULT_MAX_DELAY, MAX_JITTER = 600, 300
 
 
 def seconds(duration: Duration, what: str, *, zero: bool = False) -> float:
@@ -30,21 +31,28 @@ def seconds(duration: Duration, what: str, *, zero: bool = False) -> float:
 
 @dataclass(frozen=True)
 class Retry:
-    """Make up to `attempts` attempts in all. The wait doubles from `delay` to `max_delay`, less up to half."""
+    """Make up to `attempts` attempts in all. The wait doubles from `delay` to `max_delay`, less a jitter.
+
+    `max_delay` is ten minutes, or `delay` if that is longer. The jitter is up to half the wait, and five minutes.
+    """
 
     attempts: int
     delay: Duration = 1
-    max_delay: Duration = 600
+    max_delay: Duration | None = None
 
     def __post_init__(self) -> None:
         if type(self.attempts) is not int or self.attempts < 1:
             raise DefinitionError(f"Retry counts the first attempt too: give 1 or more, not {self.attempts!r}.")
-        for name in ("delay", "max_delay"):
-            object.__setattr__(self, name, seconds(getattr(self, name), f"Retry's {name}", zero=True))
+        delay = seconds(self.delay, "Retry's delay", zero=True)
+        longest = max(delay, DEFAULT_MAX_DELAY) if self.max_delay is None else self.max_delay
+        object.__setattr__(self, "delay", delay)
+        object.__setattr__(self, "max_delay", seconds(longest, "Retry's max_delay", zero=True))
 
     def wait(self, failures: int, jitter: float) -> float:
-        delay, longest = (seconds(value, "A delay", zero=True) for value in (self.delay, self.max_delay))
-        return min(math.ldexp(delay, min(failures - 1, 64)), longest) * (1 - jitter / 2)
+        """Seconds until the next attempt. `jitter` is from 0 to 1."""
+        delay, longest = cast(float, self.delay), cast(float, self.max_delay)
+        full = min(math.ldexp(delay, min(failures - 1, 64)), longest)
+        return full - jitter * min(full / 2, MAX_JITTER)
 
 
 ONCE = Retry(1)

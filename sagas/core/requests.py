@@ -12,6 +12,8 @@ def cancel(d: Decision, request: h.Cancel) -> str | None:
     p = d.progress
     if p.cause:
         return "The saga is already being undone."
+    if d.plan.nodes[0].insist:
+        return "A subscriber cannot be cancelled: its event has happened, and it may itself be an undo."
     if not (p.can_turn_back or request.by_parent):
         return "The saga has completed or is past its pivot."
     d.record(Event.CANCELLED, actor=request.actor, note=request.note or request.reason)

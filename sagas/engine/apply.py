@@ -22,6 +22,7 @@ from sagas.engine.messages import Chain
 from sagas.engine.store import Row
 from sagas.models import SagaInstance
 from sagas.saga import plan_for
+from sagas.serialization.inputs import StoredInput
 
 logger = logging.getLogger("sagas")
 
@@ -40,7 +41,7 @@ class Change:
 def apply(row: Row, *happenings: Happening) -> Change:
     """Decide and write, again on a fresh read for as long as others write first. Sends nothing."""
     while not (change := apply_once(row, *happenings)):
-        row = replace(store.read(row.id), input_text=row.input_text, results=row.results)
+        row = replace(store.read(row.id), input=row.input, results=row.results)
     return change
 
 
@@ -56,7 +57,8 @@ def apply_once(row: Row, *happenings: Happening, sweeping: bool = False) -> Chan
         return None
     for entry in decision.entries:
         if entry.event is Event.SUCCEEDED and not entry.compensation:
-            after.results[entry.step] = entry.result_json or "null"
+            # A copy: this write may yet be rolled back, and then the row from before it is used again.
+            after.results = {**after.results, entry.step: entry.result_json or "null"}
     return Change(after, decision, row.state)
 
 
@@ -67,10 +69,10 @@ def submit(saga: UUID, happening: Happening) -> Change:
     return change
 
 
-def create(row: Row, input_text: str, stuck: str = "") -> tuple[Change, dict[str, Any]] | None:
+def create(row: Row, input: StoredInput, stuck: str = "") -> tuple[Change, dict[str, Any]] | None:
     """Store a new saga, unless its key is taken. The caller announces the change."""
     decision = decide(row.plan, row.progress, [Begin(stuck)], runtime.current.now())
-    derived = store.insert(row, input_text, decision)
+    derived = store.insert(row, input, decision)
     return None if derived is None else (Change(row, decision, ""), derived)
 
 
@@ -126,6 +128,6 @@ def _write_with_follow_ups(row: Row, decision: Decision) -> Row | None:
         progress = Progress(cause="late_effect", origin=str(row.id), epochs=epochs, done=[(0, 0)] if node.undo else [])
         own = Row(store.new_id(), type, plan_for(type, plan.dump([node])), progress, parent=row.id)
         stuck = "" if node.undo else "It may have taken effect after the saga was undone, and has no compensation."
-        if created := create(own, row.stored_input(), stuck):
+        if created := create(own, store.read_input(row.id), stuck):
             after_commit(announce, created[0])
     return after

@@ -11,7 +11,7 @@ from uuid import UUID
 from celery.exceptions import SoftTimeLimitExceeded
 from django.db import connections
 
-from sagas import observe, values
+from sagas import functions, observe, values
 from sagas.context import Context
 from sagas.core.happenings import Claim, Closed, Event, Failed, Heartbeat, Pending, Report, Succeeded
 from sagas.core.plan import ENGINE, Kind
@@ -65,7 +65,7 @@ class Attempt:
         return row.key or row.id
 
     def publish(self, name: str, payload: object, correlation: object, path: Sequence[str]) -> None:
-        self.events.append(outbox.event(name, payload, correlation, cause=self.row.id, path=path))
+        self.events.append(outbox.event(name, values.dump(payload, "payload"), correlation, self.row.id, path))
 
     def heartbeat(self) -> None:
         if self.call.mode:  # read only: no saga's row is locked while users' code runs
@@ -85,7 +85,8 @@ class Attempt:
 
     def _extend(self) -> bool:
         change = upkeep.persistently(lambda: apply(self.row, Heartbeat(self.call.token)))
-        self.row = change.row
+        if not connections[ENGINE].in_atomic_block:  # or the step may yet roll that write back
+            self.row = change.row
         return not change.decision.refusal
 
     def call_function(self) -> str:
@@ -96,7 +97,13 @@ class Attempt:
         if self.node.kind is Kind.END:
             argument = instance = SagaInstance.objects.get(id=self.row.id)
             instance.state = self.row.progress.outcome
-        result = upkeep.leaving_nothing_open(lambda: runtime.current.call(self, self.function, argument))
+        is_action = self.node.kind is Kind.STEP and not self.call.undo
+
+        def call() -> object:
+            result = runtime.current.call(self, self.function, argument)
+            return functions.finished(result, self.function, may_yield=is_action)
+
+        result = upkeep.leaving_nothing_open(call)
         self.returned = True
         if self.node.kind is Kind.GATE:
             return "true" if result else "false"

@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from django.db.models import QuerySet
-from pydantic_core import to_json
 
-from sagas import values
+from sagas import functions, values
 from sagas.core.happenings import Cancel, Closed, Heartbeat, Pending, Report, Succeeded
 from sagas.core.plan import ENGINE
 from sagas.core.state import State
-from sagas.engine import db, runtime
+from sagas.engine import db, runtime, store
 from sagas.engine.apply import after_commit, announce, apply, create, submit
 from sagas.engine.starting import new_row
 from sagas.errors import Abandoned, InvalidValue, Reject
 from sagas.models import HistoryEntry, SagaInstance
+from sagas.saga import input_type
+from sagas.serialization.inputs import StoredInput
 from sagas.steps import Child
 
 if TYPE_CHECKING:
@@ -40,38 +41,42 @@ def run(attempt: "Attempt", child: Child[Any]) -> Report:
 
     undone = family.filter(state=COMPENSATED)
     if not family.exists():
-        _spawn(attempt, child, enumerate(_inputs(attempt, child)), undone)
+        _spawn(attempt, child, list(enumerate(_inputs(attempt, child))), replaced=[])
     elif call.resumed:  # past the pivot, a person has asked for the undone children to be run again
-        _spawn(attempt, child, list(undone.values_list("position", "context")), undone)
+        # By id from here on: more may be undone meanwhile, and those have no replacement yet.
+        again = dict(undone.values_list("id", "position"))
+        _spawn(attempt, child, [(position, store.read_input(id)) for id, position in again.items()], list(again))
     waiting = _wait(attempt, family.filter(ended_at=None))  # read first: a child that ends later wakes us again
     if (reason := undone.values_list("reason", flat=True).first()) is not None:
         raise Reject(reason)
     return waiting or Succeeded(call.token, _results(family, many=child.each is not None))
 
 
-def _inputs(attempt: "Attempt", child: Child[Any]) -> list[object]:
-    context = attempt.context()
+def _inputs(attempt: "Attempt", child: Child[Any]) -> list[StoredInput]:
+    context, row = attempt.context(), attempt.row
+    if child.input:
+        return [child.saga.dump_input(functions.call(child.input, context))]
     if child.each is None:
-        return [child.input(context) if child.input else values.load(attempt.row.stored_input())]
-    inputs = list(islice(child.each(context), MAX_CHILDREN + 1))
+        return [child.saga.input_type.inherit(input_type(row.type), store.read_input(row.id))]
+    items = child.each(context)
+    if not isinstance(items, Iterable):
+        functions.finished(items, child.each)
+    inputs = list(islice(items, MAX_CHILDREN + 1))
     if len(inputs) > MAX_CHILDREN:
         raise InvalidValue(f'Child "{child.name}" has more than {MAX_CHILDREN:,} items. Start them in batches.')
-    return inputs
+    return [child.saga.dump_input(input) for input in inputs]
 
 
-def _spawn(
-    attempt: "Attempt", child: Child[Any], inputs: Iterable[tuple[Any, object]], replaced: QuerySet[SagaInstance]
-) -> None:
-    texts = [(position, child.saga.dump_input(input)) for position, input in inputs]
-
+def _spawn(attempt: "Attempt", child: Child[Any], inputs: list[tuple[Any, StoredInput]], replaced: list[UUID]) -> None:
     def work() -> None:
-        replaced.update(position=None)
+        for saga in replaced:
+            SagaInstance.objects.filter(id=saga).update(position=None)
         changes = []
-        for position, text in texts:
+        for position, input in inputs:
             row = new_row(child.saga)
             row.parent, row.parent_step, row.position = attempt.row.id, attempt.node.name, position
             row.progress.watched = True
-            if created := create(row, text):
+            if created := create(row, input):
                 changes.append(created[0])
         # Guarded by the token: an attempt that was given up must not start children behind its own undo.
         if apply(attempt.row, Heartbeat(attempt.call.token)).decision.refusal:
@@ -105,9 +110,4 @@ def _results(family: QuerySet[SagaInstance], *, many: bool) -> str:
     for saga, step, text in HistoryEntry.outcomes().filter(saga__in=family).values_list("saga", "step", "result_json"):
         found[saga][step] = values.load(text or "null")
     results = [found[saga] for saga in family.order_by("position").values_list("id", flat=True)]
-    combined = to_json(results if many else results[0]).decode()
-    try:  # each part has been held to the size limit, and their sum is not; but it is nested deeper than they are
-        values.load(combined)
-    except ValueError:
-        raise InvalidValue(f"The children's results are nested more than {values.MAX_DEPTH} deep.") from None
-    return combined
+    return values.wrap(results if many else results[0])

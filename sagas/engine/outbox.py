@@ -6,7 +6,6 @@ from uuid import UUID
 
 from django.db import Error, connections
 from django.db.models import QuerySet
-from pydantic_core import to_json
 
 from sagas import values
 from sagas.core.plan import ENGINE
@@ -15,19 +14,21 @@ from sagas.engine.apply import after_commit, announce, create
 from sagas.engine.starting import new_row
 from sagas.models import OutboxEvent, SagaInstance
 from sagas.saga import Saga, registry
+from sagas.serialization.inputs import StoredInput
 
 MAX_DEPTH = 50
 MAX_TURNS = 10  # of one event in a chain of causes: a ring that forks would flood long before MAX_DEPTH
 
 
 def event(
-    name: str, payload: object, correlation: object, cause: UUID | None = None, path: Sequence[str] = ()
+    name: str, payload_json: str, correlation: object, cause: UUID | None = None, path: Sequence[str] = ()
 ) -> OutboxEvent:
     return OutboxEvent(
         id=store.new_id(),
         type=values.name(name, "An event's name"),
         aggregateid=values.name(correlation, "A correlation"),
-        payload=values.load(values.dump(payload, "payload")),
+        payload=values.load(payload_json),
+        payload_json=payload_json,
         cause=cause,
         path=list(path),
         created_at=runtime.moment(runtime.current.now()),
@@ -61,11 +62,11 @@ def relay(alias: str, events: Sequence[OutboxEvent]) -> None:
     def deliver() -> None:
         changes = []
         for event in sorted(events, key=lambda event: event.id):  # one order, so two relays cannot deadlock
-            body = {"id": event.id, "name": event.type, "payload": event.payload, "correlation": event.aggregateid}
-            text = to_json({**body, "path": event.path}).decode()
+            body = {"id": str(event.id), "name": event.type, "payload": event.exact_payload}
+            text = values.wrap({**body, "correlation": event.aggregateid, "path": event.path})
             for saga in listening:
                 if event.type in saga.listens_to and (
-                    made := create(new_row(saga, str(event.id)), text, _cycle(event))
+                    made := create(new_row(saga, str(event.id)), StoredInput(text, text), _cycle(event))
                 ):
                     changes.append(made[0])
         after_commit(announce, *changes)

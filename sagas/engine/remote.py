@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
-from sagas import values
+from sagas import functions, values
 from sagas.core.happenings import Failed, Report, Succeeded
 from sagas.engine import runtime, store
 from sagas.engine.apply import submit
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 def send(attempt: "Attempt", remote: Remote[Any]) -> Report | None:
     """Send the task. The attempt goes on running, in the other service, until its reply or its timeout."""
-    kwargs = values.load(values.dump(dict(remote.kwargs(attempt.context())) if remote.kwargs else {}, "kwargs"))
+    given = dict(functions.call(remote.kwargs, attempt.context())) if remote.kwargs else {}
+    kwargs = values.load(values.dump(given, "kwargs"))
     try:
         runtime.current.send_remote(attempt, remote, kwargs)
     except Exception as error:
@@ -35,7 +36,7 @@ def reply(saga: UUID, step: str, undo: bool, token: str, result: object) -> bool
     reject_if = getattr(plan.functions[plan.index[step], undo], "reject_if", None)
     report: Report
     try:
-        if verdict := reject_if and reject_if(result):
+        if verdict := reject_if and functions.call(reject_if, result):
             raise Reject(verdict if isinstance(verdict, str) else "rejected")
         report = Succeeded(token, values.dump(result, "result"))
     except Exception as error:

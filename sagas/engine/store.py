@@ -19,7 +19,8 @@ from sagas.core.plan import ENGINE, Plan
 from sagas.core.state import Phase, Progress
 from sagas.engine import db
 from sagas.models import SagaInstance
-from sagas.saga import definition, plan_for
+from sagas.saga import input_type, plan_for
+from sagas.serialization.inputs import StoredInput
 
 LOOK_AGAIN = 2.0  # seconds until the sweep sees to what the process that wrote the row should have done at once
 
@@ -38,7 +39,8 @@ class Row:
     parent: UUID | None = None
     parent_step: str = ""
     position: int | None = None
-    input_text: str | None = None  # read only when it is needed
+    input: tuple[str, bool] | None = None  # its text, and whether that is exact; read only when it is needed
+    input_digest: str | None = None
     results: dict[str, str] = field(default_factory=dict)  # those seen so far by this process
 
     @property
@@ -46,16 +48,10 @@ class Row:
         """The saga whose results and action keys this one's steps see."""
         return UUID(self.progress.origin) if self.progress.origin else self.id
 
-    def stored_input(self) -> str:
-        if self.input_text is None:
-            connection = connections[ENGINE]
-            sql = "SELECT CAST(context AS text) FROM saga_instance WHERE id = %s"
-            self.input_text = db.fetch(connection, sql, [self.id.hex])[0][0]
-        return self.input_text or "null"
-
     def load_input(self) -> Any:
-        saga = definition(self.type)
-        return saga.load_input(self.stored_input()) if saga else values.load(self.stored_input())
+        self.input = self.input or read(self.id, with_input=True).input
+        text, exact = self.input or ("null", True)
+        return input_type(self.type).load(text, exact=exact)
 
 
 def new_id() -> UUID:
@@ -66,7 +62,8 @@ def new_id() -> UUID:
 
 
 READ = "SELECT id, parent_id, type, plan, progress, key, version, state, due_at, parent_step, position"
-WITH_INPUT, WITHOUT_INPUT = f"{READ}, CAST(context AS text) FROM saga_instance", f"{READ}, NULL FROM saga_instance"
+WITH_INPUT = f"{READ}, COALESCE(input_json, CAST(context AS text)), input_json IS NOT NULL FROM saga_instance"
+WITHOUT_INPUT = f"{READ}, NULL, NULL FROM saga_instance"
 
 
 def read(saga: UUID, *, with_input: bool = False) -> Row:
@@ -76,6 +73,12 @@ def read(saga: UUID, *, with_input: bool = False) -> Row:
     if not found:
         raise SagaInstance.DoesNotExist(f"There is no saga {saga}.")
     return _row(*found[0])
+
+
+def read_input(saga: UUID) -> StoredInput:
+    sql = "SELECT CAST(context AS text), input_json FROM saga_instance WHERE id = %s"
+    [(context, exact)] = db.fetch(connections[ENGINE], sql, [saga.hex])
+    return StoredInput(context or "null", exact)
 
 
 def read_many(sagas: Sequence[str]) -> dict[str, Row]:
@@ -96,10 +99,11 @@ def read_many(sagas: Sequence[str]) -> dict[str, Row]:
 
 
 def _row(saga: UUID | str, parent: UUID | str | None, type: str, plan_text: str, text: str, *rest: Any) -> Row:
-    key, version, state, due_at, step, position, input_text = rest
+    key, version, state, due_at, step, position, input_text, exact = rest
     saga, parent = UUID(saga) if isinstance(saga, str) else saga, UUID(parent) if isinstance(parent, str) else parent
     plan, progress = plan_for(type, plan_text), Progress.load(text)
-    return Row(saga, type, plan, progress, key, version, text, state, due_at, parent, step, position, input_text)
+    input = None if input_text is None else (input_text, bool(exact))
+    return Row(saga, type, plan, progress, key, version, text, state, due_at, parent, step, position, input)
 
 
 def columns(progress: Progress, now: float) -> dict[str, Any]:
@@ -127,7 +131,8 @@ def columns(progress: Progress, now: float) -> dict[str, Any]:
 
 
 DERIVED = tuple(columns(Progress(), 0))
-INSERTED = ("id", "type", "key", "context", "plan", "parent_id", "parent_step", "position", "started_at", "updated_at")
+FAMILY = ("parent_id", "parent_step", "position")
+INSERTED = ("id", "type", "key", "context", "input_json", "input_digest", "plan", *FAMILY, "started_at", "updated_at")
 INSERT = f"""INSERT INTO saga_instance ({", ".join(INSERTED + DERIVED)}, version)
              VALUES ({", ".join(["%s"] * len(INSERTED + DERIVED))}, 0) ON CONFLICT DO NOTHING"""
 ENTRY = tuple(each.name for each in fields(Entry))
@@ -137,13 +142,13 @@ _row_values = attrgetter(*(each.name for each in fields(Row)))
 _entry_values = attrgetter("event._value_", *ENTRY[1:])
 
 
-def insert(row: Row, input_text: str, decision: Decision) -> dict[str, Any] | None:
+def insert(row: Row, input: StoredInput, decision: Decision) -> dict[str, Any] | None:
     """Store a new row and return its derived columns, or None if its key is taken."""
     connection = connections[ENGINE]
     derived = columns(decision.progress, decision.now)
     saga, now = row.id.hex, db.time_param(connection, decision.now)
     family = (row.parent and row.parent.hex, row.parent_step, row.position)
-    params = [saga, row.type, row.key, input_text, row.plan.text, *family, now, now, *derived.values()]
+    params = [saga, row.type, row.key, *input, row.input_digest, row.plan.text, *family, now, now, *derived.values()]
     if not db.execute(connection, INSERT, params):
         return None
     _append(saga, now, decision.entries)

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 from django.db import Error
 
+from sagas import functions
 from sagas.core.plan import Duration, seconds
 from sagas.engine import runtime
 from sagas.saga import registry
@@ -108,7 +109,9 @@ class Harness:
         It is for what the world does on its own: a signal, a webhook, a customer's second request.
         """
         name = name or getattr(act, "__name__", "").replace("<lambda>", "") or "the scenario's act"
-        self._world.outside.append(Job(re.sub(r"[^\w. -]", "", name).strip() or "act", name, act))
+        self._world.outside.append(
+            Job(re.sub(r"[^\w. -]", "", name).strip() or "act", name, lambda: functions.call(act))
+        )
 
     def _plant(
         self, step: str, what: str, when: str, times: float, compensation: bool, error: BaseException | None = None

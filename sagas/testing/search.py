@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from django.db import Error
 
-from sagas import values
+from sagas import functions, values
 from sagas.models import SagaInstance
 from sagas.testing import story
 from sagas.testing.databases import Databases
@@ -113,11 +113,11 @@ def _run(
     with databases.rolled_back(), harness._within(trial):
         stage = "The scenario raised"
         try:
-            made = scenario(harness)
+            made = functions.finished(scenario(harness), scenario, any_value=True)
             harness.finish()
             if not (problem := _unfinished() if open_rows() else ""):
                 fingerprint, stage = trial.fingerprint() if kinds else 0, "The check failed with"
-                if check(made) is not False:
+                if functions.call(check, made) is not False:
                     return trial, fingerprint
                 problem = "The check returned False."
         except (KeyboardInterrupt, SystemExit):

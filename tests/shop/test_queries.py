@@ -65,4 +65,4 @@ def test_reading_an_order_leaves_its_sagas_input_in_the_database(api, admin_clie
     read = [sql for page in pages for sql in queries(admin_client.get, page)]
     read += queries(api.get, order) + queries(api.send, "GET", "/api/orders")
     read += queries(api.place, order_body({"A": 1}), "key")
-    assert [sql for sql in read if '"saga_instance"."context"' in sql] == []
+    assert [sql for sql in read if '"saga_instance"."context"' in sql or '"saga_instance"."input_json"' in sql] == []

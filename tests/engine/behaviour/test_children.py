@@ -120,11 +120,11 @@ def test_the_children_s_results_may_together_pass_the_limit_on_one(h):
     assert (ending(instance), instance.results["b"]) == (COMPLETED, 1_200_000)
 
 
-def test_results_too_deep_to_be_read_back_together_fail_the_child_step(h):
-    h.stubs["k"] = json.loads("[" * 200 + "]" * 200)
+def test_the_children_s_results_may_each_be_nested_to_the_limit(h):
+    deepest = h.stubs["k"] = json.loads("[" * 200 + "]" * 200)
     instance = Saga("s", Child(kid(), each=lambda ctx: "x")).start()
     h.finish()
-    assert ending(instance) == ("COMPENSATED", "error") and "children's results are nested" in instance.last_error
+    assert (ending(instance), instance.results) == (COMPLETED, {"kid": [{"k": deepest}]})
 
 
 def test_the_parent_is_no_longer_failed_once_its_child_is_resumed(h):

@@ -125,3 +125,26 @@ def test_a_time_limit_is_asked_for_and_must_outlast_every_timeout():
             "sagas.W001": 'Step "act" of saga "s" may take 90 s, but Celery\'s task_time_limit is 30 s.'
         }
         assert "sagas.W002" not in findings(include_deployment_checks=True)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def payout(function): return Saga('payout', Step(function))\nfirst = payout(act)\nsecond = payout(other)",
+        "for function in (act, other): Saga('payout', Step(function))",
+        "def listen(function): subscribe('E', name='payout')(function)\nlisten(act)\nlisten(other)",
+    ],
+    ids=["helper", "loop", "subscriber"],
+)
+def test_one_module_cannot_define_one_name_twice(source):
+    with pytest.raises(DefinitionError, match='"payout" is already defined'):
+        exec(compile(source, "payouts.py", "exec"), dict(globals()))
+
+
+def test_a_definition_that_was_replaced_cannot_start_its_successor_s_code(h):
+    first, second = Saga("payout", Step(act)), Saga("payout", Step(other, name="act"))
+    with pytest.raises(DefinitionError, match='"payout" was defined again'):
+        first.start()
+    parent = Saga("parent", Child(first)).start()
+    h.finish()
+    assert (parent.state, h.calls, second.start().state) == ("COMPENSATED", [], "STARTED")

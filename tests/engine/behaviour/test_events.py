@@ -1,4 +1,5 @@
 from decimal import Decimal
+from unittest import mock
 
 import pytest
 from django.db import connections, transaction
@@ -6,6 +7,7 @@ from django.db import connections, transaction
 from sagas import InvalidValue, KeyConflict, Reject, Retry, Saga, Sleep
 from sagas.events import publish, subscribe, trace
 from sagas.models import OutboxEvent, SagaInstance
+from sagas.saga import registry
 from tests.engine.behaviour.helpers import raising, step
 from tests.engine.lab.models import Effect
 
@@ -184,3 +186,14 @@ def test_a_saga_that_a_subscriber_starts_begins_a_new_chain_of_causes(h):
     month.start()
     h.advance(24 * 30 * 86_400)
     assert h.calls.count("renew") == 24
+
+
+def test_a_subscriber_cannot_be_cancelled(h):
+    refunded = listen("OrderAborted")
+    publish("OrderAborted", {}, correlation="c")
+    with mock.patch.dict(registry["listener"].code, clear=True):  # no worker has it yet, so it stays queued
+        h.run()
+    assert (run_of("listener").state, run_of("listener").cancel()) == ("STARTED", False)
+    subscribe("OrderAborted", name="listener")(lambda ctx: refunded.append(ctx.event))
+    h.run()
+    assert (run_of("listener").state, len(refunded)) == ("COMPLETED", 1)

@@ -1,7 +1,8 @@
 """Timeouts, heartbeats, cancel, the deadline and late effects. A step is slow by advancing the clock itself."""
 
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
+from itertools import pairwise
 
 import pytest
 from django.db import transaction
@@ -210,3 +211,17 @@ def test_time_zones_change_no_backoff_or_deadline(settings, use_tz, zone):
     assert (timed.ended_at - timed.started_at).total_seconds() == 30 and timed.ended_at == h.now
     assert (timed.started_at.tzinfo is not None) == use_tz
     assert abs(datetime.timestamp(timed.started_at) - time.time()) < 1800
+
+
+@pytest.mark.parametrize(("options", "days"), [({}, [3, 3, 3]), ({"max_delay": timedelta(days=10)}, [3, 6, 10])])
+def test_a_long_delay_is_waited_out_as_written(h, options, days):
+    times = []
+
+    def charge(ctx):
+        times.append(h.now)
+        raise OSError
+
+    Saga("s", step("charge", charge, retry=Retry(4, delay=timedelta(days=3), **options))).start()
+    h.finish()
+    waits = [(later - earlier) / timedelta(days=1) for earlier, later in pairwise(times)]
+    assert waits == pytest.approx(days, abs=0.01)

@@ -1,0 +1,1 @@
+"""Users' values as JSON, and back."""

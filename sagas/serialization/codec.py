@@ -1,0 +1,306 @@
+"""Writes a validated value as JSON, and builds it again without running its validators a second time.
+
+Validating again would not do. A validator may change its value each time (pounds into pence), or stop accepting it (a
+date that was in the future), and JSON alone does not say which member of a union it came from. So a `Codec` follows the
+declared type and ignores its validators, serializers, aliases and constraints. Where the declared type leaves a doubt,
+the class is written beside the value: `{"$type": "Debit", "value": {"amount": 5}}`.
+"""
+
+import math
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, get_origin
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from pydantic import PydanticUserError, TypeAdapter
+from pydantic_core import to_json
+from typing_extensions import is_typeddict
+
+from sagas import values
+from sagas.errors import InvalidValue
+from sagas.serialization import records
+from sagas.serialization.annotations import Member, members
+
+TAG, UNSET, ATTRIBUTES = "$type", "$unset", "$attributes"
+JSON_SCALARS = (str, int, float, bool)
+COLLECTIONS = (list, tuple, set, frozenset, deque)
+MAPPINGS = (dict, OrderedDict, Counter)
+
+
+class Unstorable(ValueError):
+    """Gathers the path to the part at fault as it passes outwards."""
+
+    path = ""
+
+
+class Codec:
+    """Writes and reads the values of one place, such as a field, with a `Form` for each class that it allows."""
+
+    def __init__(self, allowed: Iterable[Member] = (), converts: bool = False) -> None:
+        """With `converts`, a value of another class is one that nothing has validated, such as a default of 0 or a
+        dataclass's "12.50" for a `Decimal`, and is converted. Otherwise it is a validator's work, and is kept.
+        """
+        self.allowed = list(allowed)
+        self.converts = converts and bool(self.allowed) and not any(member.annotated for member in self.allowed)
+
+    @cached_property
+    def forms(self) -> dict[Any, "Form"]:
+        """They are made when first needed, since a type may contain itself."""
+        by_class = defaultdict(list)
+        for member in self.allowed:
+            by_class[member.cls].append(member)
+        forms = {cls: _form(cls, alike, self.converts) for cls, alike in by_class.items()}
+        names = Counter(form.name for form in forms.values())
+        for form in forms.values():
+            if names[form.name] > 1:
+                form.name = f"{form.cls.__module__}.{form.cls.__qualname__}"
+        return forms
+
+    def dump(self, value: Any, where: object = None) -> Any:
+        """Return plain data for `json.dumps`. `where` is the value's field, key or position, for errors."""
+        cls = type(value)
+        if value is None or (cls in (str, int, bool) and cls in self.forms):
+            return value
+        try:
+            if self.converts and cls not in self.forms and Any not in self.forms:
+                value = self._convert(value)
+            form = self._form_of(value)
+            data = form.dump(value)
+        except Unstorable as fault:
+            fault.path = fault.path if where is None else f".{where}{fault.path}"
+            raise
+        is_the_only_form = len(self.forms) == 1 and self.forms.get(form.cls) is form
+        return data if is_the_only_form and not _is_tagged(data) else {TAG: form.name, "value": data}
+
+    def load(self, data: Any) -> Any:
+        """Raises `ValueError` if the data does not fit, as when the declared type has changed since it was written."""
+        if data is None or (type(data) in JSON_SCALARS and type(data) in self.forms):
+            return data
+        if _is_tagged(data):
+            for form in (*self.forms.values(), *BUILT_IN.values()):
+                if form.name == data[TAG]:
+                    return form.load(data["value"])
+            if len(self.forms) > 1:  # to take the first that fits could turn a debit into a credit
+                raise ValueError(f"It was stored as a {data[TAG]}, which is no longer declared.")
+            data = data["value"]
+        fault: Exception = ValueError("Its type is not declared.")
+        for form in self.forms.values():
+            try:
+                return form.load(data)
+            except (ValueError, TypeError) as error:
+                fault = error
+        raise ValueError(str(fault))
+
+    def _convert(self, value: Any) -> Any:
+        for member in self.allowed:
+            with suppress(ValueError, PydanticUserError):
+                return TypeAdapter(member.annotation).validate_python(value)
+        raise Unstorable(f"is a {type(value).__name__}, which is not its declared type.")
+
+    def _form_of(self, value: Any) -> "Form":
+        if form := self.forms.get(type(value)):
+            return form
+        undeclared = {object: self.forms[Any]} if Any in self.forms else BUILT_IN
+        for cls in type(value).__mro__:
+            form = self.forms.get(cls) or undeclared.get(cls)
+            if isinstance(form, Record):
+                raise Unstorable(f"is a {type(value).__name__}, which would be read as a {form.name}. Declare it.")
+            if form:
+                return form
+        raise Unstorable(f"is a {type(value).__name__}, which could not be read back. Declare a type that can.")
+
+
+def _is_tagged(data: Any) -> bool:
+    return type(data) is dict and data.keys() == {TAG, "value"}
+
+
+def without_tags(data: Any) -> Any:
+    if _is_tagged(data):
+        return without_tags(data["value"])
+    if isinstance(data, dict):
+        return {key: without_tags(part) for key, part in data.items() if key not in (UNSET, ATTRIBUTES)}
+    return [without_tags(part) for part in data] if isinstance(data, list) else data
+
+
+class Form:
+    """How one class is written. This one serves any that pydantic can write and read, and checks that it did."""
+
+    def __init__(self, cls: Any, declared: list[Member], converts: bool) -> None:
+        self.cls, self.name, self.declared, self.converts = cls, cls.__name__, declared, converts
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[Any]:
+        member = self.declared[0]
+        try:
+            return TypeAdapter(member.annotation if get_origin(member.annotation) else self.cls)
+        except PydanticUserError:  # only its metadata can tell pydantic about this class
+            return TypeAdapter(member.annotated or self.cls)
+
+    def dump(self, value: Any) -> Any:
+        with suppress(ValueError, TypeError, PydanticUserError):
+            data = self.adapter.dump_python(value, mode="json", round_trip=True, warnings=False)
+            if self.load(data) == value:
+                return data
+        raise Unstorable(f"is a {type(value).__name__}, which would not be read back the same.")
+
+    def load(self, data: Any) -> Any:
+        return self.adapter.validate_json(to_json(data))
+
+
+class Untyped(Form):
+    """`Any`: it comes back as plain JSON, like the input of a saga with no `input=`."""
+
+    def dump(self, value: Any) -> Any:
+        try:
+            return values.load(values.dump(value, ""))
+        except InvalidValue as error:
+            raise Unstorable(str(error).strip()) from None
+
+    def load(self, data: Any) -> Any:
+        return data
+
+
+class Float(Form):
+    def dump(self, value: float) -> Any:
+        if not math.isfinite(value):
+            raise Unstorable(f"is {value}, which JSON cannot hold.")
+        return float(value)
+
+
+class Bytes(Form):
+    def dump(self, value: bytes) -> Any:
+        return value.decode("latin-1")
+
+    def load(self, data: Any) -> Any:
+        return str.encode(data, "latin-1")
+
+
+class Datetime(Form):
+    """With its time zone's name, since "the same time tomorrow" depends on more than today's offset."""
+
+    def dump(self, value: datetime) -> Any:
+        zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
+        return f"{value.isoformat()}[{zone}]" if zone else value.isoformat()
+
+    def load(self, data: Any) -> Any:
+        text, _, zone = str(data).removesuffix("]").partition("[")
+        moment = datetime.fromisoformat(text)
+        local = moment.replace(tzinfo=ZoneInfo(zone)) if zone else moment
+        return local if local.utcoffset() == moment.utcoffset() else local.replace(fold=1)
+
+
+class Collection(Form):
+    @cached_property
+    def items(self) -> Codec:
+        return Codec((each for member in self.declared for each in member.all_arguments()), self.converts)
+
+    def dump(self, value: Iterable[Any]) -> Any:
+        return [self.items.dump(item, position) for position, item in enumerate(value)]
+
+    def load(self, data: Any) -> Any:
+        if not isinstance(data, list):
+            raise ValueError("It was not stored as a list.")
+        return self.cls([self.items.load(item) for item in data])
+
+
+class Dictionary(Form):
+    """An object if every key is a string, and otherwise a list of pairs."""
+
+    def __init__(self, cls: Any, declared: list[Member], converts: bool) -> None:
+        super().__init__(cls, declared, converts)
+        typed = [each for each in declared if is_typeddict(get_origin(each.annotation) or each.annotation)]
+        others = [each for each in declared if each not in typed]
+        self.keys = Codec(key for each in others for key in each.argument(0))
+        self.values = Codec((value for each in others for value in each.argument(1)), converts)
+        by_key: dict[str, list[Member]] = defaultdict(self.values.allowed.copy)
+        for each in typed:
+            for key, allowed in each.attributes().items():
+                by_key[key] += allowed
+        self.by_key = {key: Codec(allowed, converts) for key, allowed in by_key.items()}
+
+    def dump(self, value: dict[Any, Any]) -> Any:
+        dumped = {key: self.by_key.get(key, self.values).dump(item, key) for key, item in value.items()}
+        if all(type(key) is str for key in dumped):
+            return dumped
+        return [[self.keys.dump(key, key), item] for key, item in dumped.items()]
+
+    def load(self, data: Any) -> Any:
+        pairs = data.items() if isinstance(data, dict) else [(self.keys.load(key), item) for key, item in data]
+        return self.cls({key: self.by_key.get(key, self.values).load(item) for key, item in pairs})
+
+
+class Record(Form):
+    """A model, a dataclass or a named tuple: an object with a key for each field."""
+
+    @cached_property
+    def fields(self) -> dict[str, Codec]:
+        converts = not records.has_validators(self.cls)
+        return {name: Codec(allowed, converts) for name, allowed in records.fields(self.declared).items()}
+
+    @cached_property
+    def attributes(self) -> dict[str, Codec]:
+        return {name: Codec(allowed) for name, allowed in records.attributes(self.declared).items()}
+
+    def dump(self, value: Any) -> Any:
+        parts = records.take_apart(value)
+        data = {name: self.fields[name].dump(part, name) for name, part in parts.fields.items()}
+        if parts.unset:
+            data[UNSET] = parts.unset
+        if parts.attributes:
+            data[ATTRIBUTES] = {name: self._attribute(name).dump(part, name) for name, part in parts.attributes.items()}
+        return data
+
+    def load(self, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return self.adapter.validate_python(without_tags(data), by_name=True)
+        parts = records.Parts({}, data.get(UNSET, []), {})
+        for name, codec in self.fields.items():
+            with suppress(KeyError, ValueError):
+                parts.fields[name] = codec.load(data[name])
+        for name, part in data.get(ATTRIBUTES, {}).items():
+            parts.attributes[name] = self._attribute(name).load(part)
+        if len(parts.fields) < len(self.fields):
+            parts = self._bring_up_to_date(parts, data)
+        return records.put_together(self.cls, parts)
+
+    def _attribute(self, name: str) -> Codec:
+        return self.attributes.get(name) or self.attributes.get(records.EXTRA) or Codec()
+
+    def _bring_up_to_date(self, kept: records.Parts, data: dict[str, Any]) -> records.Parts:
+        """A deploy has added or changed fields. The class's own validation supplies those, and the rest are kept."""
+        try:
+            new = records.take_apart(self.adapter.validate_python(without_tags(data), by_name=True))
+        except Exception as error:  # users' validators expect what a caller gives, so they may raise anything at this
+            only_added = data.keys() - {UNSET, ATTRIBUTES} == kept.fields.keys()
+            defaults = records.defaults(self.cls, self.fields.keys() - kept.fields.keys(), kept.fields)
+            if not only_added or defaults is None:
+                raise ValueError(str(error)) from error
+            new = records.Parts(defaults, list(defaults), {})
+        unset = [name for name in self.fields if name in (kept if name in kept.fields else new).unset]
+        fields = {name: (kept if name in kept.fields else new).fields[name] for name in self.fields}
+        return records.Parts(fields, unset, new.attributes | kept.attributes)
+
+
+def _form(cls: Any, declared: list[Member], converts: bool = False) -> Form:
+    return FORMS.get(cls, Record if records.is_record(cls) else Form)(cls, declared, converts)
+
+
+FORMS: dict[Any, type[Form]] = {
+    Any: Untyped,
+    float: Float,
+    bytes: Bytes,
+    datetime: Datetime,
+    **dict.fromkeys(COLLECTIONS, Collection),
+    **dict.fromkeys(MAPPINGS, Dictionary),
+}
+
+# What may stand anywhere, declared or not: a validator may return another type than its field's.
+BUILT_IN: dict[type, Form] = {
+    cls: _form(cls, [] if cls in (*COLLECTIONS, *MAPPINGS) else members(cls))
+    for cls in (*JSON_SCALARS, bytes, Decimal, UUID, datetime, date, time, timedelta, *COLLECTIONS, *MAPPINGS)
+}
