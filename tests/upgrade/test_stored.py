@@ -43,27 +43,32 @@ def test_every_models_columns_exist():
         assert {field.column for field in model._meta.concrete_fields} == {column.name for column in columns}, model
 
 
-def test_every_columns_values_are_kept_under_some_name(release, tables_before):
+def values_by_column(tables):
+    return {
+        f"{table}.{column}": Counter(str(row[column]) for row in rows)
+        for table, rows in tables.items()
+        for column in rows[0]
+    }
+
+
+def test_every_columns_values_are_kept_under_its_name_or_a_new_one(release, tables_before):
     """A rename that is written as one column dropped and another added would lose them."""
-
-    def values(rows, column):
-        return Counter(str(row[column]) for row in rows)
-
-    lost = []
-    for alias, tables in release["databases"].items():
-        today = [values(rows, column) for rows in recording.tables(alias).values() for column in rows[0]]
-        for table in tables:
-            rows = tables_before[alias][table]
-            lost += [f"{table}.{column}" for column in rows[0] if values(rows, column) not in today]
-    assert set(lost) - CONVERTED == set()
+    lost = set()
+    for alias, recorded in release["databases"].items():
+        before = values_by_column({table: tables_before[alias][table] for table in recorded})
+        today = values_by_column(recording.tables(alias))
+        new = [values for column, values in today.items() if column not in before]
+        lost |= {column for column, values in before.items() if values != today.get(column) and values not in new}
+    assert lost - CONVERTED == set()
 
 
-def decode(saga, column, document):
-    """What the engine makes of this row with `document` in that column. The suite's only use of its internals."""
+def decode(saga, column, document, indent=None):
+    """What the engine makes of this row with `document` in that column. The tests' only use of its internals."""
     saga = copy.copy(saga)
     saga.type = "undefined"  # or today's definition would replace the plan's stored timeouts and retries
-    setattr(saga, column, json.dumps(document))
-    return saga.decode()
+    setattr(saga, column, json.dumps(document, indent=indent))
+    plan, progress = saga.decode()
+    return plan.nodes, progress
 
 
 def keys_in(value, path=""):
@@ -85,6 +90,7 @@ def test_every_key_in_the_stored_json_is_read(column):
     for saga in SagaInstance.objects.all():
         document = json.loads(getattr(saga, column))
         intact = decode(saga, column, document)
+        assert decode(saga, column, document, indent=1) == intact, "Any change would pass: leave the raw text out."
         for path, holder, key in keys_in(document, column):
             original = holder[key]
             for spoiled in (None, "spoiled"):
@@ -94,7 +100,6 @@ def test_every_key_in_the_stored_json_is_read(column):
                 except (ValueError, TypeError, LookupError, AttributeError):
                     is_read[path] = True
             holder[key] = original
-        assert decode(saga, column, document) == intact, "This test needs equal rows to decode as equal."
     assert is_read
     assert [path for path in is_read if not is_read[path]] == []
 
