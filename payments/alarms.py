@@ -34,8 +34,9 @@ def close_debt(ctx: Context[Owed]) -> None:
 
 refund_failed = Saga(
     "payments.refund_failed",
-    Step(note_debt, atomic=True, pivot=True),
+    Step(note_debt, pivot=True, retry=Retry(attempts=5)),  # plain, so that its own failure waits for a person too
     Step(repay_customer, retry=Retry(attempts=5)),
     Step(close_debt, retry=Retry(attempts=5)),
     input=Owed,
+    cancellable=False,
 )

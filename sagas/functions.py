@@ -27,6 +27,8 @@ def check_function(function: object, what: str, takes: str = "ctx", *, may_yield
     if not callable(function):
         raise DefinitionError(f"{what} must be a function that takes {takes}, not {function!r}. Pass it uncalled.")
     refuse_celery_task(function, what)
+    if (inspect.isclass(function) and function.__module__ != "builtins") or not function:
+        raise DefinitionError(f"{what} is a class, or an object that counts as false. Call it from a plain function.")
     for body in (function, type(function).__call__):
         is_async = inspect.iscoroutinefunction(body) or inspect.isasyncgenfunction(body)
         if is_async or (inspect.isgeneratorfunction(body) and not may_yield):

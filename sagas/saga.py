@@ -30,6 +30,7 @@ class Saga(Generic[Input]):
 
     `input` is any type that pydantic can validate. `on_end(instance)` is called once, in a worker, and
     commits with the final state. `retired` keeps removed steps available to sagas that started with them.
+    `cancellable=False` is for a saga that must not be called off, such as one that repays a customer.
     """
 
     context: type[Context[Any]] = Context
@@ -44,10 +45,11 @@ class Saga(Generic[Input]):
         deadline: Duration | None = None,
         on_end: "Callable[[SagaInstance], object] | None" = None,
         retired: Sequence[Part[Input]] = (),
+        cancellable: bool = True,
     ) -> None:
         check_name(name, "A saga")
         check_function(on_end, f'The on_end= of Saga "{name}"', "the instance")
-        self.name, self.steps, self.on_end = name, steps, on_end
+        self.name, self.steps, self.on_end, self.cancellable = name, steps, on_end, cancellable
         self.deadline = None if deadline is None else seconds(deadline, f'The deadline of Saga "{name}"')
         try:
             self.input_type = UntypedInput() if input is None else TypedInput(input)
@@ -163,4 +165,4 @@ def plan_for(type: str, text: str) -> Plan:
 
 @lru_cache(maxsize=512)
 def _bind(saga: Saga[Any] | None, text: str) -> Plan:
-    return Plan.load(text, saga.code if saga else {})
+    return Plan.load(text, saga.code, saga.cancellable) if saga else Plan.load(text, {})

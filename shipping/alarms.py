@@ -34,8 +34,9 @@ def close_label(ctx: Context[Unvoided]) -> None:
 
 void_refused = Saga(
     "shipping.void_refused",
-    Step(note_label, atomic=True, pivot=True),
+    Step(note_label, pivot=True, retry=Retry(attempts=5)),  # plain, so that its own failure waits for a person too
     Step(recover_postage, retry=Retry(attempts=5)),
     Step(close_label, retry=Retry(attempts=5)),
     input=Unvoided,
+    cancellable=False,
 )

@@ -124,13 +124,16 @@ def _late(d: Decision, ghost: Ghost, report: h.Succeeded | h.Failed) -> str | No
             flow.succeed(d, at, own, report.result)
             return None
 
+    if not ghost.undo and ghost.epoch != p.epochs.get(at, 0):
+        d.follow_ups.append(flow.FollowUp(at, ghost.epoch, repeated=True))
+        return STALE
     settled = not (call and not (call.undo and call.attempt)) and at not in p.to_undo()
     if ghost.undo or not settled:
         return STALE
     if node.undo and not p.outcome:
         p.owed.append((at, p.next_serial()))
     elif node.undo or node.pivot:
-        d.follow_ups.append(at)
+        d.follow_ups.append(flow.FollowUp(at, ghost.epoch))
     return STALE
 
 

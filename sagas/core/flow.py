@@ -1,11 +1,19 @@
 """The moves of a saga: how a call ends, and what begins next."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from sagas.core.happenings import Entry, Event, Failed
 from sagas.core.plan import ENGINE, PATIENT, Kind, Plan
 from sagas.core.state import Call, Ghost, Phase, Progress, State
+
+
+class FollowUp(NamedTuple):
+    """A late effect that needs a saga of its own."""
+
+    at: int
+    epoch: int
+    repeated: bool = False  # a person had found that it did not happen, so the step was run again under a new key
 
 
 @dataclass(slots=True)
@@ -18,7 +26,7 @@ class Decision:
     entries: list[Entry] = field(default_factory=list)
     sends: list[int] = field(default_factory=list)  # nodes whose call needs a message
     evictions: list[tuple[str, str]] = field(default_factory=list)  # (database, token) of sessions to end
-    follow_ups: list[int] = field(default_factory=list)  # nodes whose late effect needs a saga of its own
+    follow_ups: list[FollowUp] = field(default_factory=list)
     refusal: str = ""  # why the first happening was turned down, if it was
 
     def record(self, event: Event, at: int | None = None, call: Call | None = None, **more: Any) -> None:

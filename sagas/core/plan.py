@@ -122,6 +122,7 @@ class Plan:
     text: str
     nodes: list[Node]
     functions: dict[tuple[int, bool], Any] = field(default_factory=dict)
+    cancellable: bool = True
 
     def __post_init__(self) -> None:
         nodes = self.nodes
@@ -136,7 +137,7 @@ class Plan:
                 self.following[earlier].append(at)
 
     @classmethod
-    def load(cls, text: str, code: Mapping[str, Code]) -> "Plan":
+    def load(cls, text: str, code: Mapping[str, Code], cancellable: bool = True) -> "Plan":
         nodes = NODES.validate_json(text)
         functions: dict[tuple[int, bool], Any] = {}
         for at, node in enumerate(nodes):
@@ -147,7 +148,7 @@ class Plan:
             if node.undo and today.undo:
                 functions[at, True] = today.undo
             nodes[at] = replace(node, action=today.node.action, undo=node.undo and (today.node.undo or node.undo))
-        return cls(text, nodes, functions)
+        return cls(text, nodes, functions, cancellable)
 
     def knows(self, at: int, undo: bool) -> bool:
         return (at, undo) in self.functions

@@ -14,6 +14,8 @@ def cancel(d: Decision, request: h.Cancel) -> str | None:
         return "The saga is already being undone."
     if d.plan.nodes[0].insist:
         return "A subscriber cannot be cancelled: its event has happened, and it may itself be an undo."
+    if not (d.plan.cancellable or request.by_parent):
+        return "The saga's definition says that it cannot be cancelled."
     if not (p.can_turn_back or request.by_parent):
         return "The saga has completed or is past its pivot."
     d.record(Event.CANCELLED, actor=request.actor, note=request.note or request.reason)
@@ -74,6 +76,8 @@ def resolve(d: Decision, request: h.Resolve) -> str | None:
         return f'"{node.name}" has no compensation to retry. Put its effect right, then resolve it as happened.'
     if request.happened and node.kind is Kind.GATE and request.result not in ("true", "false"):
         return f'"{node.name}" is a condition. Give true or false as its result.'
+    if call.undo and node.undo and request.result != "null":
+        return f'It is the compensation of "{node.name}" that is stuck, and that has no result. Did the undo happen?'
     verdict = "true" if request.happened else "false"
     d.record(Event.RESOLVED, at, call, result_json=verdict, actor=request.actor, note=request.note)
     if request.happened:

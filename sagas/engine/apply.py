@@ -122,12 +122,17 @@ def _matters_to(parent: UUID, row: Row) -> bool:
 def _write_with_follow_ups(row: Row, decision: Decision) -> Row | None:
     """An ended saga never changes state, so a late effect is undone by a one-step saga linked to it."""
     after = store.write(row, decision)
-    for at in decision.follow_ups if after else ():
+    for at, epoch, repeated in decision.follow_ups if after else ():
         node = replace(row.plan.nodes[at], after=None, branch=(), pivot=False, optional=False, reaches="")
-        type, epochs = f"{row.type}:late", {0: row.progress.epochs.get(at, 0)}
-        progress = Progress(cause="late_effect", origin=str(row.id), epochs=epochs, done=[(0, 0)] if node.undo else [])
-        own = Row(store.new_id(), type, plan_for(type, plan.dump([node])), progress, parent=row.id)
         stuck = "" if node.undo else "It may have taken effect after the saga was undone, and has no compensation."
+        if repeated:  # not compensated: that could undo the effect which the saga means to keep
+            node, stuck = (
+                replace(node, undo=None),
+                "It answered after it was resolved as not happened, so may be doubled.",
+            )
+        type, done = f"{row.type}:late", [(0, 0)] if node.undo else []
+        progress = Progress(cause="late_effect", origin=str(row.id), epochs={0: epoch}, done=done)
+        own = Row(store.new_id(), type, plan_for(type, plan.dump([node])), progress, parent=row.id)
         if created := create(own, store.read_input(row.id), stuck):
             after_commit(announce, created[0])
     return after

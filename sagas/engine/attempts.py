@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from uuid import UUID
 
 from celery.exceptions import SoftTimeLimitExceeded
-from django.db import connections
+from django.db import connections, transaction
 
 from sagas import functions, observe, values
 from sagas.context import Context
@@ -21,7 +21,7 @@ from sagas.engine.failures import Overdue, failure
 from sagas.engine.messages import Chain, Link
 from sagas.engine.results import Results
 from sagas.engine.store import Row
-from sagas.errors import Abandoned
+from sagas.errors import Abandoned, DefinitionError
 from sagas.models import HistoryEntry, OutboxEvent, SagaInstance
 from sagas.saga import definition
 from sagas.steps import Remote
@@ -65,7 +65,14 @@ class Attempt:
         return row.key or row.id
 
     def publish(self, name: str, payload: object, correlation: object, path: Sequence[str]) -> None:
-        self.events.append(outbox.event(name, values.dump(payload, "payload"), correlation, self.row.id, path))
+        event = outbox.event(name, values.dump(payload, "payload"), correlation, self.row.id, path)
+        if isinstance(self.function, Remote):
+            raise DefinitionError("A Remote's kwargs= cannot publish. Publish from the step after it.")
+        # Either way, an event is dropped with a block of the step's own that rolls back.
+        if self.call.mode:
+            outbox.write(self.call.mode, [event])
+        else:
+            transaction.on_commit(lambda: self.events.append(event), ENGINE)
 
     def heartbeat(self) -> None:
         if self.call.mode:  # read only: no saga's row is locked while users' code runs
@@ -120,8 +127,6 @@ class Attempt:
         result = self.call_function()
         self._check_time()
         upkeep.check_intact(self.call.mode)
-        outbox.write(self.call.mode, self.events)
-        self.events = []
         return result
 
     def _check_time(self) -> None:

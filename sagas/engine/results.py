@@ -13,17 +13,18 @@ SHORT_PLAN = 20  # up to this many steps, one query for all the results beats on
 
 class Results(Mapping[str, Any]):
     def __init__(self, row: Row) -> None:
-        self._row = row
+        # A copy: what an attempt reads inside its transaction may be rolled back with it.
+        self._row, self._known = row, dict(row.results)
 
     def __getitem__(self, step: str) -> Any:
         row = self._row
-        if step not in row.results:
-            row.results.update(HistoryEntry.results(row.origin, None if len(row.plan.nodes) <= SHORT_PLAN else [step]))
-        return values.load(row.results[step])
+        if step not in self._known:
+            self._known.update(HistoryEntry.results(row.origin, None if len(row.plan.nodes) <= SHORT_PLAN else [step]))
+        return values.load(self._known[step])
 
     def __iter__(self) -> Iterator[str]:
         found = HistoryEntry.results(self._row.origin)
-        self._row.results.update(found)
+        self._known.update(found)
         return iter(found)
 
     def __len__(self) -> int:

@@ -89,29 +89,49 @@ def _prune_sagas(cutoff: datetime, roots: list[UUID]) -> Deletions:
     doomed = [saga for saga, root in reversed(root_of.items()) if root not in kept]
     # A call that stops here has to read the family again, so it first deletes enough to keep the whole cost linear.
     for share in _batches(doomed, len(doomed) // 10):
+        deleted = 0
         for some in _batches(share):
             _prune_barriers(some)
-            db.atomically(ENGINE, SagaInstance.objects.filter(id__in=some).only("id").delete)
-        yield "sagas", len(share)
+            deleted += _delete(SagaInstance, ENGINE, some)
+        yield "sagas", deleted
 
 
 def _needed(sagas: Sequence[UUID], cutoff: datetime) -> Iterator[UUID]:
     haunted = Q(progress__contains='"ghosts"', ended_at__gt=runtime.moment(runtime.current.now() - GHOST_LIFE))
     busy = Q(ended_at=None) | Q(ended_at__gte=cutoff) | Q(due_at__isnull=False) | haunted
     yield from SagaInstance.objects.filter(busy, id__in=sagas).values_list("id", flat=True)
-    for relation in host_relations():  # pruning deletes none of the host's rows, and breaks none of its constraints
+    yield from _held_by_host(SagaInstance, sagas)
+
+
+def _held_by_host(model: type[models.Model], ids: Sequence[UUID]) -> Iterator[UUID]:
+    """Pruning deletes none of the host's rows, and breaks none of its constraints."""
+    for relation in host_relations(model):
         key: Any = relation.field
-        if relation.on_delete is not models.SET_NULL and (
-            relation.on_delete is not models.DO_NOTHING or key.db_constraint
-        ):
-            yield from key.model._base_manager.filter(**{f"{key.name}__in": sagas}).values_list(key.attname, flat=True)
+        is_unenforced = relation.on_delete is models.DO_NOTHING and not key.db_constraint
+        if relation.on_delete is not models.SET_NULL and not is_unenforced:
+            yield from key.model._base_manager.filter(**{f"{key.name}__in": ids}).values_list(key.attname, flat=True)
 
 
-def host_relations() -> list[ForeignObjectRel]:
-    """The keys that other apps' models have to sagas."""
+def _delete(model: type[models.Model], alias: str, ids: Sequence[UUID]) -> int:
+    """Delete the rows that the host has no key to, and count them. The lock keeps a new key from arriving unseen."""
+    rows = model._base_manager.using(alias).only("id")
+
+    def work() -> int:
+        free = set(ids)
+        if host_relations(model):
+            locked = list(rows.filter(id__in=ids).select_for_update().values_list("id", flat=True))
+            free -= set(_held_by_host(model, locked))
+        rows.filter(id__in=free).delete()
+        return len(free)
+
+    return db.atomically(alias, work)
+
+
+def host_relations(model: type[models.Model] = SagaInstance) -> list[ForeignObjectRel]:
+    """The keys that other apps' models have to this one."""
     return [
         field
-        for field in SagaInstance._meta.get_fields(include_hidden=True)
+        for field in model._meta.get_fields(include_hidden=True)
         if isinstance(field, models.ManyToOneRel) and field.field.model._meta.app_label != "sagas"
     ]
 
@@ -151,8 +171,7 @@ def _prune_events(alias: str, events: list[UUID]) -> Deletions:
     """An event stays while a subscriber's saga does, so that a flow with a FAILED subscriber can be found."""
     heard = set(outbox.deliveries(events).values_list("key", flat=True))
     if done := [id for id in events if str(id) not in heard]:
-        db.atomically(alias, OutboxEvent.objects.using(alias).filter(id__in=done).delete)
-        yield "events", len(done)
+        yield "events", _delete(OutboxEvent, alias, done)
 
 
 def _batches(items: Sequence[Any], at_least: int = 0) -> Iterable[Sequence[Any]]:

@@ -105,7 +105,7 @@ class Codec:
     def _form_of(self, value: Any) -> "Form":
         if form := self.forms.get(type(value)):
             return form
-        undeclared = {object: self.forms[Any]} if Any in self.forms else BUILT_IN
+        undeclared: dict[type, Form] = {object: self.forms[Any]} if Any in self.forms else BUILT_IN
         for cls in type(value).__mro__:
             form = self.forms.get(cls) or undeclared.get(cls)
             if isinstance(form, Record):

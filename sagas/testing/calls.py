@@ -7,10 +7,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from celery import Task
+from django.db import connections
 
 from sagas import values
 from sagas.core.plan import Kind, Node
-from sagas.engine import attempts, remote
+from sagas.engine import attempts, remote, upkeep
 from sagas.engine.apply import submit
 from sagas.engine.attempts import Attempt
 from sagas.engine.failures import failure
@@ -143,6 +144,9 @@ class Call:
                 finally:
                     if plain:  # on a worker they would have run already
                         self.world.run_hooks(self.world.dbs.take_hooks(), strict=True)
+            if not plain:  # as its commit would
+                upkeep.check_intact(self.attempt.call.mode)
+                connections[self.attempt.call.mode].check_constraints()
         except Exception as error:
             self.error = error
         self.world.ran(self, argument)

@@ -76,9 +76,10 @@ class World:
         self.progress = Progress.load(decision.progress.dump())
         self.history += decision.entries
         self.messages += [(at, decision.progress.calls[at].undo, next(self.tokens)) for at in decision.sends]
-        for at in decision.follow_ups:
-            self.follow_ups.append(at)
-            self.standing.discard(at)
+        for follow_up in decision.follow_ups:
+            self.follow_ups.append(follow_up.at)
+            if not follow_up.repeated:
+                self.standing.discard(follow_up.at)
         for claim in happenings:
             if isinstance(claim, h.Claim) and (owned := self.progress.running(claim.token)):
                 at, call = owned

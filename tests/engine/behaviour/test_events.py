@@ -4,7 +4,7 @@ from unittest import mock
 import pytest
 from django.db import connections, transaction
 
-from sagas import InvalidValue, KeyConflict, Reject, Retry, Saga, Sleep
+from sagas import InvalidValue, KeyConflict, Reject, Remote, Retry, Saga, Sleep, Step
 from sagas.events import publish, subscribe, trace
 from sagas.models import OutboxEvent, SagaInstance
 from sagas.saga import registry
@@ -197,3 +197,24 @@ def test_a_subscriber_cannot_be_cancelled(h):
     subscribe("OrderAborted", name="listener")(lambda ctx: refunded.append(ctx.event))
     h.run()
     assert (run_of("listener").state, len(refunded)) == ("COMPLETED", 1)
+
+
+@pytest.mark.parametrize("atomic", [False, True, "other"])
+def test_an_event_is_dropped_with_the_step_s_own_block_that_rolls_back(h, atomic):
+    def publish_twice(ctx):
+        for name in ("Dropped", "Kept"):
+            with transaction.atomic(alias := "other" if atomic == "other" else "default"):
+                ctx.publish(name)
+                transaction.set_rollback(name == "Dropped", alias)
+
+    heard = listen("Dropped", "Kept")
+    Saga("s", step("a", publish_twice, atomic=atomic)).start()
+    h.run()
+    assert [event.name for event in heard] == ["Kept"]
+
+
+def test_a_remote_s_kwargs_are_told_that_they_cannot_publish(h):
+    h.stubs["far"] = "done"
+    instance = Saga("s", Step(Remote("far", kwargs=lambda ctx: ctx.publish("Sent") or {}))).start()
+    h.finish()
+    assert (instance.state, h.calls) == ("COMPENSATED", []) and "cannot publish" in instance.last_error

@@ -145,9 +145,15 @@ def test_the_test_kit_passes_nothing_that_it_did_not_run(db, which):
         explore(scenario, HIDDEN if which == "check" else lambda made: None)
 
 
-def test_an_object_whose_call_is_async_is_refused():
-    with pytest.raises(DefinitionError, match="async"):
-        step("a", compensate=AsyncClient())
+class Refunds(list):
+    def __call__(self, ctx):
+        self.append(ctx.action_key)
+
+
+@pytest.mark.parametrize(("function", "words"), [(AsyncClient(), "async"), (Refunds, "a class"), (Refunds(), "false")])
+def test_an_object_that_would_not_do_its_work_is_refused(function, words):
+    with pytest.raises(DefinitionError, match=words):
+        step("a", compensate=function)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sagas import InvalidValue, NotAllowed, Reject, Retry, Saga, Sleep, WaitFor
+from sagas import Child, InvalidValue, NotAllowed, Reject, Retry, Saga, Sleep, WaitFor
 from tests.engine.behaviour.helpers import COMPLETED, ending, raising, step
 from tests.engine.lab.models import Effect
 
@@ -182,3 +182,38 @@ def test_a_step_behind_a_barrier_that_was_closed_can_be_resumed(h):
     instance.resume()
     h.finish()
     assert (ending(instance), Effect.of(instance, "other")) == (COMPLETED, ["z"])
+
+
+@pytest.mark.parametrize("retry_has_run", [False, True])
+def test_an_attempt_that_answers_after_it_was_resolved_as_not_happened_needs_a_person(h, retry_has_run):
+    def pay(ctx):
+        if ctx.attempt == 1:
+            h.advance(61)
+            instance.resolve("pay", happened=False)
+            if retry_has_run:
+                h.run()
+
+    instance = Saga("s", step("p", pivot=True), step("pay", pay)).start()
+    h.finish()
+    doubled = instance.children.get()
+    assert (ending(instance), h.calls, doubled.state) == (COMPLETED, ["p", "pay", "pay"], "FAILED")
+    assert "may be doubled" in doubled.last_error
+    doubled.resolve("pay", happened=True, note="Took one payment back.")
+    assert doubled.state == "COMPENSATED"
+
+
+def test_the_action_s_result_cannot_pass_for_its_stuck_compensation(h):
+    charge = step("charge", undo=raising(OSError()), compensate_retry=Retry(1))
+    instance = Saga("s", charge, step("ship", raising(Reject()))).start()
+    h.finish()
+    with pytest.raises(NotAllowed, match="compensation"):
+        instance.resolve("charge", happened=True, result="ch_1")
+
+
+def test_a_saga_may_say_that_it_cannot_be_cancelled(h):
+    repayment = Saga("repayment", step("repay"), Sleep("z", 9), cancellable=False)
+    alone, parent = repayment.start(), Saga("parent", Child(repayment)).start()
+    h.run()
+    assert (alone.cancel(), parent.cancel()) == (False, True)
+    h.finish()
+    assert (alone.state, parent.children.get().state) == ("COMPLETED", "COMPENSATED")

@@ -169,6 +169,7 @@ def receipts():
     class Receipt(models.Model):
         loose = models.ForeignKey(SagaInstance, models.SET_NULL, null=True, related_name="+")
         bound = models.ForeignKey(SagaInstance, models.CASCADE, null=True, related_name="receipts")
+        event = models.ForeignKey(OutboxEvent, models.CASCADE, null=True, related_name="+")
 
         class Meta:
             app_label = "lab"
@@ -197,3 +198,14 @@ def test_a_hosts_rows_are_linked_from_the_saga_and_never_deleted_with_it(receipt
         retention.prune()
     assert keys() == ["bound"]
     assert list(receipts.objects.values_list("loose", "bound")) == [(None, bound.id)]
+
+
+@pytest.mark.django_db(databases="__all__", transaction=True)
+def test_nor_with_an_event_nor_when_they_are_made_while_pruning_is_under_way(receipts, monkeypatch):
+    with Harness() as h:
+        saga = Saga("s", Sleep("nap", 1)).start()
+        receipts.objects.create(event_id=publish("Unheard", {}, correlation="c"))
+        spend(h, 2 * DAY)
+        monkeypatch.setattr(retention, "_prune_barriers", lambda sagas: receipts.objects.create(bound=saga))
+        assert retention.prune() == {"sagas": 0, "events": 0}
+    assert receipts.objects.count() == 2

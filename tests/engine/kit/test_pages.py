@@ -2,6 +2,7 @@
 
 import pytest
 
+from sagas.testing import Harness
 from tests.engine.pages import blocks, examples, run_test, tests_on
 
 PAGES = ["docs/testing.md", "docs/constructs.md", "docs/events.md"]
@@ -26,3 +27,18 @@ def test_the_transfer_would_be_overdrawn_without_its_locks(request, db):
         start = module.transfer.start
         module.transfer.start = lambda input, lock: start(input)
         run_test(module, "test_money_is_conserved_and_never_overdrawn", request)
+
+
+@pytest.mark.parametrize(
+    ("path", "begin"),
+    [
+        ("docs/constructs.md", lambda page: page.send("mine", "theirs", -1000)),
+        ("docs/adopting.md", lambda page: page.top_up.start({"account": 7, "amount": "-9999"})),
+    ],
+    ids=["transfer", "top-up"],
+)
+def test_no_example_moves_a_negative_amount(db, path, begin):
+    with examples(path) as module, Harness() as h:
+        instance = begin(module)
+        h.finish()
+    assert instance.state == "COMPENSATED"

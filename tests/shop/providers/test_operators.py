@@ -138,3 +138,12 @@ def test_a_deployment_that_is_missing_a_setting_is_told_which(stripe, easypost, 
     setattr(settings, name, value)
     (found,) = check_provider() + check_carrier()
     assert (found.id, found.msg.split()[0]) == (error, name)
+
+
+@pytest.mark.parametrize(("alarm", "first_step"), [(refund_failed, "note_debt"), (void_refused, "note_label")])
+def test_an_alarm_reaches_a_person_though_it_is_cancelled_or_its_first_step_fails(harness, order, alarm, first_step):
+    instance = alarm.start({"order": order}, key=order)
+    assert not instance.cancel()
+    harness.fail(first_step, times=float("inf"))
+    harness.finish()
+    assert instance.state == "FAILED"
