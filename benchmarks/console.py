@@ -194,7 +194,7 @@ def main():
         }
         os.environ.pop("TEST_REDIS_URL", None)
         os.environ.update(TEST_DATABASE_URL=postgres.url, LAB_SETTINGS=json.dumps(settings))
-        os.environ["DJANGO_SETTINGS_MODULE"] = "tests.engine.settings"
+        os.environ["DJANGO_SETTINGS_MODULE"] = "testbed.settings"
         import django
         from django.core.management import call_command
         from django.db import connection, connections

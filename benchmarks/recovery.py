@@ -13,13 +13,13 @@ import time
 
 import django
 
-os.environ["DJANGO_SETTINGS_MODULE"] = "tests.workers.settings"
+os.environ["DJANGO_SETTINGS_MODULE"] = "testbed.stage.settings"
 django.setup()
 
 from django.db import transaction  # noqa: E402
 
-from tests.workers.cluster import FOUR, Cluster  # noqa: E402
-from tests.workers.runs import DONE, start  # noqa: E402
+from testbed.cluster import FOUR, Cluster  # noqa: E402
+from testbed.runs import DONE, start  # noqa: E402
 
 
 def start_for(seconds):

@@ -12,7 +12,7 @@ from decimal import Decimal
 
 import psycopg
 
-from tests.shop.live import LiveShop, order_body
+from testbed.shop import LiveShop, order_body
 
 CLIENTS = 8
 BIG_BASKET = 1114

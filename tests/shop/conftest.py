@@ -7,7 +7,7 @@ from django.test import Client
 
 from orders.models import Token
 from sagas.testing import Harness
-from tests.shop.live import products
+from testbed.shop import products
 
 
 class Api:

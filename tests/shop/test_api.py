@@ -16,7 +16,7 @@ from orders import demo, schemas
 from orders.models import Order, Token
 from payments import public as payments
 from sagas.models import SagaInstance
-from tests.shop.live import order_body, products
+from testbed.shop import order_body, products
 
 pytestmark = pytest.mark.django_db(databases="__all__")
 GOOD = order_body({"A": 1})

@@ -13,7 +13,7 @@ from orders.models import Order
 from payments.models import SandboxCharge
 from sagas import Reject
 from shipping.models import SandboxLabel, Shipment
-from tests.shop.live import order_body
+from testbed.shop import order_body
 
 pytestmark = pytest.mark.django_db(databases="__all__")
 

@@ -24,7 +24,7 @@ from sagas.testing import Harness
 from shipping.carrier import CarrierError
 from shipping.models import SandboxLabel, Shipment
 from shipping.sandbox import Sandbox as Carrier
-from tests.shop.live import order_body
+from testbed.shop import order_body
 
 pytestmark = [pytest.mark.django_db(databases="__all__"), pytest.mark.usefixtures("style")]
 FULL = {"A": 10, "B": 10}

@@ -8,7 +8,7 @@ from orders.models import Order
 from orders.schemas import OrderIn
 from payments.models import SandboxCharge
 from sagas.testing import explore
-from tests.shop.live import order_body
+from testbed.shop import order_body
 
 pytestmark = [pytest.mark.django_db(databases="__all__"), pytest.mark.sqlite]
 

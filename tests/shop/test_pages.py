@@ -12,7 +12,7 @@ from orders import demo
 from orders.audit import audit
 from orders.models import Order
 from payments.sandbox import Sandbox
-from tests.shop.live import LiveShop, order_body, products
+from testbed.shop import LiveShop, order_body, products
 
 uses_databases = pytest.mark.django_db(databases="__all__")
 MARKUP = "<img src=x onerror=alert(1)>"

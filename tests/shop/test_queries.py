@@ -12,7 +12,7 @@ from orders import progress
 from orders.models import Order
 from sagas import Reject
 from shipping import public as shipping
-from tests.shop.live import ADDRESS, order_body
+from testbed.shop import ADDRESS, order_body
 from tests.shop.providers.helpers import charge
 
 pytestmark = pytest.mark.django_db(databases="__all__")

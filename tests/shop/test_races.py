@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from tests.shop.live import LiveShop, eventually, order_body
+from testbed.shop import LiveShop, eventually, order_body
 
 pytestmark = pytest.mark.servers
 

@@ -20,7 +20,7 @@ from payments import tasks as payment_tasks
 from sagaproject.launcher import ROOT
 from sagaproject.servers import NotInstalled, Postgres, require_programs
 from shipping import tasks as shipment_tasks
-from tests.shop.live import LiveShop, eventually, order_body
+from testbed.shop import LiveShop, eventually, order_body
 
 
 def alive(processes):

@@ -28,7 +28,7 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    from tests.workers.cluster import FOUR
+    from testbed.cluster import FOUR
 
     mark = metafunc.definition.get_closest_marker("on")
     names = mark.args if mark else FOUR
@@ -42,7 +42,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def clusters(django_db_blocker):
     """Returns the cluster of that name, after stopping any other."""
-    from tests.workers.cluster import Cluster
+    from testbed.cluster import Cluster
 
     running = {}
 

@@ -9,8 +9,8 @@ from django.db import connection
 from django_celery_results.models import TaskResult
 
 from sagas.engine import backlog
-from tests.workers.runs import DONE, REFUNDED, start
-from tests.workers.stage import world
+from testbed import world
+from testbed.runs import DONE, REFUNDED, start
 
 pytestmark = pytest.mark.on("stock", "recommended")
 RESULTS = TaskResult._meta.db_table

@@ -8,8 +8,8 @@ import pytest
 from django.db import connection
 from django_celery_results.models import TaskResult
 
-from tests.workers.runs import DONE, REFUNDED, RELEASED, start
-from tests.workers.stage import world
+from testbed import world
+from testbed.runs import DONE, REFUNDED, RELEASED, start
 
 
 def one_by_one(state, **scripts):

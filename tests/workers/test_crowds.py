@@ -10,10 +10,9 @@ from django.db import connection, connections, transaction
 from sagas.engine import db, sweep
 from sagas.events import publish
 from sagas.models import Lock, OutboxEvent, SagaInstance
-from tests.engine.lab.models import Effect
-from tests.workers.runs import RELEASED, start
-from tests.workers.stage import world
-from tests.workers.stage.models import Account
+from testbed import world
+from testbed.runs import RELEASED, start
+from testbed.stage.models import Account, Effect
 
 pytestmark = pytest.mark.on("crowds")
 

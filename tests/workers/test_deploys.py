@@ -6,9 +6,9 @@ import pytest
 from django.db import connection
 
 from sagas.engine import sweep
-from tests.workers.runs import DONE, RELEASED, start
-from tests.workers.stage import world
-from tests.workers.stage.sagas import SHORT, define_release
+from testbed import world
+from testbed.runs import DONE, RELEASED, start
+from testbed.stage.sagas import SHORT, define_release
 
 
 def test_a_warm_shutdown_finishes_the_running_step_and_starts_no_more(cluster):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.workers.cluster import FOUR
-from tests.workers.runs import DONE, REFUNDED, RELEASED, start
+from testbed.cluster import FOUR
+from testbed.runs import DONE, REFUNDED, RELEASED, start
 
 pytestmark = pytest.mark.together
 on_threads_too = pytest.mark.on(*FOUR, "threads")

@@ -9,9 +9,9 @@ import pytest
 from django.db import connection, connections
 
 from sagas.engine import db, upkeep
-from tests.workers.cluster import FOUR
-from tests.workers.runs import DONE, REFUNDED, start
-from tests.workers.stage import world
+from testbed import world
+from testbed.cluster import FOUR
+from testbed.runs import DONE, REFUNDED, start
 
 
 class Traffic:

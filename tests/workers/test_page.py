@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.workers.cluster import ROOT
+from testbed.cluster import ROOT
 
 
 @pytest.mark.on("crowds")

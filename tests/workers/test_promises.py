@@ -10,9 +10,9 @@ from django.db import connections, transaction
 
 from sagas import KeyConflict, NotAllowed
 from sagas.models import SagaInstance
-from tests.workers.cluster import FOUR
-from tests.workers.runs import DONE, REFUNDED, RELEASED, Run, start
-from tests.workers.stage.sagas import DEADLINES, SHORT
+from testbed.cluster import FOUR
+from testbed.runs import DONE, REFUNDED, RELEASED, Run, start
+from testbed.stage.sagas import DEADLINES, SHORT
 
 pytestmark = [pytest.mark.together, pytest.mark.on(*FOUR, "pgbouncer", "threads")]
 

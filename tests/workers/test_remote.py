@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.workers.runs import RELEASED, Run, start
+from testbed.runs import RELEASED, Run, start
 
 pytestmark = [pytest.mark.together, pytest.mark.on("stock", "recommended-chained")]
 INVOICED, VOIDED = ["reserve", "invoice", "ship"], ["reserve", "invoice", "void", "undo_reserve"]

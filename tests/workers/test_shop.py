@@ -4,7 +4,7 @@ import signal
 import pytest
 import redis
 
-from tests.shop.live import LiveShop, order_body
+from testbed.shop import LiveShop, order_body
 
 
 @pytest.mark.on("pgbouncer")  # the shop has servers of its own, and this configuration has time to spare

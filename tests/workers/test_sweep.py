@@ -8,7 +8,7 @@ from celery.exceptions import SoftTimeLimitExceeded
 
 from sagas.engine import sweep
 from sagas.models import QueueMark, SagaInstance
-from tests.workers.runs import start
+from testbed.runs import start
 
 pytestmark = pytest.mark.on("threads")
 

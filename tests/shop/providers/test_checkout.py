@@ -8,7 +8,7 @@ from django.urls import reverse
 
 from payments import public as payments
 from sagas.models import SagaInstance
-from tests.shop.live import LiveShop, eventually, order_body
+from testbed.shop import LiveShop, eventually, order_body
 from tests.shop.providers.helpers import WAREHOUSE, databases, reference
 from tests.shop.providers.standins.easypost import EasyPost
 from tests.shop.providers.standins.server import QUICK_FAULTS

@@ -13,7 +13,7 @@ import requests
 
 from sagaproject.servers import free_port
 
-MANAGE = [sys.executable, str(Path(__file__).parents[2] / "manage.py")]
+MANAGE = [sys.executable, str(Path(__file__).parents[1] / "manage.py")]
 ADDRESS = {"name": "A Customer", "line1": "1 High Street", "city": "London", "postal_code": "N1 9GU", "country": "GB"}
 
 

@@ -5,10 +5,10 @@ import time
 
 from sagas import Child, Parallel, Remote, Retry, Saga, Sleep, Step, WaitFor
 from sagas.events import subscribe
-from tests.engine.lab.models import Effect
-from tests.workers.stage import spy, world  # noqa: F401
-from tests.workers.stage.models import Account
-from tests.workers.stage.moves import Performance
+from testbed import world
+from testbed.stage import spy  # noqa: F401
+from testbed.stage.models import Account, Effect
+from testbed.stage.moves import Performance
 
 SHORT = 3  # seconds: the timeout of a step that is meant to pass it
 THRICE, DOGGED, MUCH_LATER = Retry(3, delay=0), Retry(50, delay=0), Retry(2, delay=600)
@@ -32,7 +32,7 @@ def record_end(instance):
     world.note(instance.id, "began", "on_end")
     if not world.path(instance.id, "on_end").exists():
         raise RuntimeError("boom")
-    Effect.objects.create(saga=instance.id, name="on_end", detail=time.time())
+    Effect.objects.create(saga=instance.id, name="on_end")
 
 
 for mode, alias in {"plain": "", "atomic": "default", "other": "other"}.items():

@@ -8,7 +8,7 @@ from celery.worker.request import Request
 from django.conf import settings
 
 from sagas.engine import handoff
-from tests.workers.stage import world
+from testbed import world
 
 LINKS = ("sagas.step", "sagas.compensate")
 

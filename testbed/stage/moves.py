@@ -10,7 +10,6 @@ import os
 import signal
 import stat
 import sys
-import time
 from contextlib import suppress
 
 from billiard import current_process
@@ -19,9 +18,8 @@ from django.db import DatabaseError, connections, transaction
 
 from sagas import Abandoned, Reject
 from sagas.engine.handoff import holding
-from tests.engine.lab.models import Effect
-from tests.workers.stage import world
-from tests.workers.stage.models import Account
+from testbed import world
+from testbed.stage.models import Account, Effect
 
 
 class Unprintable(Exception):
@@ -66,7 +64,7 @@ class Performance:
 
     def effect(self):
         if self.alias:
-            Effect.record(self.ctx, self.name, time.time(), using=self.alias)
+            Effect.objects.using(self.alias).create(saga=self.saga, name=self.name)
         else:
             world.note(self.saga, "effect", self.name)
 

@@ -19,9 +19,9 @@ from django.db import connections
 
 from sagaproject.servers import Postgres, Redis, Server, find_program
 from sagas.models import Chore
-from tests.workers.stage import world
+from testbed import world
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 NO_HAND_OFF = {"SAGAS": {"HAND_OFF": False}}
 RECOMMENDED = {
     "CELERY_RESULT_BACKEND": "django-db",
@@ -126,7 +126,7 @@ class Cluster(ExitStack):
 
     def spawn(self, *arguments, release="old", **overrides):
         env = {"LAB_SETTINGS": json.dumps(self.settings | overrides), "RELEASE": release}
-        return self._spawn(["-A", "tests.engine.lab", *arguments], ROOT, os.environ | env)
+        return self._spawn(["-A", "testbed.stage", *arguments], ROOT, os.environ | env)
 
     def _spawn(self, arguments, cwd, env):
         log = self.folder / f"{arguments[2]}-{next(self.numbers)}.log"
@@ -142,7 +142,7 @@ class Cluster(ExitStack):
 
     def spawn_billing(self):
         env = {name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"}
-        return self._spawn(["-A", "billing", "worker", "-Q", "billing", "-c", "4"], ROOT / "tests/workers/foreign", env)
+        return self._spawn(["-A", "testbed.billing.app", "worker", "-Q", "billing", "-c", "4"], ROOT, env)
 
     def run_as_usual(self):
         """Have both servers, one worker and one beat running, whatever the last test left."""

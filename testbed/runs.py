@@ -4,8 +4,8 @@ from django.conf import settings
 
 from sagas.models import SagaInstance
 from sagas.saga import registry
-from tests.engine.lab.models import Effect
-from tests.workers.stage import world
+from testbed import world
+from testbed.stage.models import Effect
 
 DONE = ["reserve", "charge", "ship"]
 REFUNDED = ["reserve", "charge", "undo_charge", "undo_reserve"]
@@ -33,7 +33,7 @@ class Run:
         """All that lasted, in both databases and the outside world, in the order that it was done."""
         found = [(each.at, each.name) for each in self.notes("effect")]
         for alias in settings.DATABASES:
-            found += Effect.objects.using(alias).filter(saga=self.id).values_list("detail", "name")
+            found += Effect.objects.using(alias).filter(saga=self.id).values_list("at", "name")
         return [name for _, name in sorted(found)]
 
     def notes(self, what, name=None):

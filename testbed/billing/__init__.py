@@ -1,0 +1,1 @@
+"""Another team's service: plain Celery, with neither Django nor the engine."""
