@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import testbed.celery  # noqa: F401 (the project's Celery app, whose broker is in memory)
 from sagaproject.servers import Postgres
 
 LIMIT = 0.3

@@ -18,15 +18,17 @@ django.setup()
 
 from django.db import transaction  # noqa: E402
 
-from testbed.cluster import FOUR, Cluster  # noqa: E402
+from testbed.cluster import Cluster  # noqa: E402
+from testbed.configurations import MAIN_CONFIGURATIONS  # noqa: E402
 from testbed.runs import DONE, start  # noqa: E402
+from testbed.stage.sagas import order  # noqa: E402
 
 
 def start_for(seconds):
     """Start a saga every half second. Returns them, and how long the slowest start took."""
     runs, slowest, until = [], 0, time.monotonic() + seconds
     while (began := time.monotonic()) < until:
-        runs.append(start("plain"))
+        runs.append(start(order))
         slowest = max(slowest, time.monotonic() - began)
         time.sleep(0.5)
     return runs, slowest
@@ -42,7 +44,7 @@ def seconds_to_complete(runs):
 def lost_message(cluster, given):
     cluster.worker.signal_all(signal.SIGSTOP)
     time.sleep(1.5)  # until its blocking read has expired, Redis would still hand it the message
-    run = start("plain")
+    run = start(order)
     cluster.client.flushall()
     cluster.worker.signal_all(signal.SIGCONT)
     yield "A lost message is made good", seconds_to_complete([run]), 10, "s"
@@ -71,7 +73,7 @@ def backlog(cluster, given):
     for _ in range(given.waiting // 100):
         with transaction.atomic():
             for _ in range(100):
-                start("plain")
+                start(order)
     sweeper.ready()
     beat.ready()
     before = cluster.client.llen("celery")
@@ -82,7 +84,7 @@ def backlog(cluster, given):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--configuration", choices=FOUR, default="stock")
+    parser.add_argument("--configuration", choices=MAIN_CONFIGURATIONS, default="stock")
     # Left alone, Celery tries at 30 s and at 42 s, so this outage would show its backoff.
     parser.add_argument("--outage", type=float, default=31, help="seconds for which Redis is down")
     parser.add_argument("--waiting", type=int, default=10_000, help="sagas in the backlog")
@@ -90,7 +92,7 @@ def main():
     logging.getLogger("sagas").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder, Cluster(folder, given.configuration) as cluster:
         cluster.run_as_usual()
-        start("plain").ends("COMPLETED")
+        start(order).ends("COMPLETED")
         for measure in (lost_message, frozen_broker, dead_broker, backlog):
             for name, value, limit, unit in measure(cluster, given):
                 print(f"{name:<48}{value:6.2f} {unit}  (limit {limit} {unit})", flush=True)

@@ -18,29 +18,11 @@ from django.core.management import call_command
 from django.db import connections
 
 from sagaproject.servers import Postgres, Redis, Server, find_program
-from sagas.models import Chore
 from testbed import world
+from testbed.configurations import CONFIGURATIONS
+from testbed.stage import internals
 
 ROOT = Path(__file__).parents[1]
-NO_HAND_OFF = {"SAGAS": {"HAND_OFF": False}}
-RECOMMENDED = {
-    "CELERY_RESULT_BACKEND": "django-db",
-    "CELERY_DB_REUSE_MAX": 10_000,
-    "CELERY_BROKER_TRANSPORT_OPTIONS": {"ack_emulation": False},
-    "CELERY_TASK_TIME_LIMIT": 300,
-    "OPTIONS": {"server_side_binding": True, "prepare_threshold": 1},
-}
-FOUR = {
-    "stock": {},
-    "stock-chained": NO_HAND_OFF,
-    "recommended": RECOMMENDED,
-    "recommended-chained": RECOMMENDED | NO_HAND_OFF,
-}
-CONFIGURATIONS = FOUR | {
-    "pgbouncer": RECOMMENDED | {"OPTIONS": {"server_side_binding": True, "prepare_threshold": None}},
-    "threads": {"CELERY_WORKER_POOL": "threads"},
-    "crowds": RECOMMENDED,  # a name of its own, so that its long tests run beside the others
-}
 
 
 class PgBouncer(Server):
@@ -126,11 +108,11 @@ class Cluster(ExitStack):
 
     def spawn(self, *arguments, release="old", **overrides):
         env = {"LAB_SETTINGS": json.dumps(self.settings | overrides), "RELEASE": release}
-        return self._spawn(["-A", "testbed.stage", *arguments], ROOT, os.environ | env)
+        return self._spawn(["-A", "testbed.celery", *arguments], os.environ | env)
 
-    def _spawn(self, arguments, cwd, env):
+    def _spawn(self, arguments, env):
         log = self.folder / f"{arguments[2]}-{next(self.numbers)}.log"
-        self.processes.append(Process(arguments, log, cwd=cwd, env=env | {"TEST_REDIS_URL": self.redis.url}))
+        self.processes.append(Process(arguments, log, cwd=ROOT, env=env | {"TEST_REDIS_URL": self.redis.url}))
         return self.processes[-1]
 
     def spawn_worker(self, *arguments, **overrides):
@@ -142,7 +124,7 @@ class Cluster(ExitStack):
 
     def spawn_billing(self):
         env = {name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"}
-        return self._spawn(["-A", "testbed.billing.app", "worker", "-Q", "billing", "-c", "4"], ROOT, env)
+        return self._spawn(["-A", "testbed.billing.app", "worker", "-Q", "billing", "-c", "4"], env)
 
     def run_as_usual(self):
         """Have both servers, one worker and one beat running, whatever the last test left."""
@@ -165,10 +147,9 @@ class Cluster(ExitStack):
         return Counter(json.loads(raw)["headers"]["task"] for raw in self.client.lrange(queue, 0, -1))
 
     def let_sweeps_pass(self, sweeps=2):
-        turn = Chore.objects.filter(name="sweep").values_list("at", flat=True)
         for _ in range(sweeps + 1):
-            last = turn.first()
-            world.wait(lambda last=last: turn.first() != last)
+            last = internals.time_of_last_sweep()
+            world.wait(lambda last=last: internals.time_of_last_sweep() != last)
 
     def logs(self):
         return "\n".join(f"{each.log}\n{each.log.read_text(errors='replace')[-20_000:]}" for each in self.processes)

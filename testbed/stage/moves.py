@@ -1,8 +1,4 @@
-"""A step that follows a script in its saga's input.
-
-`{"charge": ["effect raise", "effect"]}` has the first attempt at `charge` take effect and then raise, and every later
-one take effect. `undo_charge` scripts its compensation. With no script, a call takes effect and returns.
-"""
+"""What a script may ask of a step. Each move is given the `Call` in hand. See `testbed.scripts`."""
 
 import asyncio
 import fcntl
@@ -17,9 +13,65 @@ from celery import exceptions
 from django.db import DatabaseError, connections, transaction
 
 from sagas import Abandoned, Reject
-from sagas.engine.handoff import holding
 from testbed import world
+from testbed.stage import internals
 from testbed.stage.models import Account, Effect
+
+
+def take_effect(call):
+    """Add the step to `run.effects`: as a row in its transaction if it is atomic, and otherwise for good."""
+    if call.alias:
+        Effect.objects.using(call.alias).create(saga=call.saga, name=call.name)
+    else:
+        world.note(call.saga, "effect", call.name)
+
+
+# Waiting
+
+
+def hold(call):
+    """Wait until the test calls `run.release(step)`."""
+    world.note(call.saga, "held", call.name)
+    world.wait(world.path(call.saga, call.name).exists, every=0.05)
+
+
+def hold_with_heartbeats(call):
+    """Wait to be released, with five heartbeats a second."""
+    world.wait(lambda: call.ctx.heartbeat() or world.path(call.saga, call.name).exists(), every=0.2)
+
+
+def hold_through_any_error(call):
+    """Wait to be released, and ignore Celery's soft time limit."""
+    while True:
+        with suppress(Exception):
+            return hold(call)
+
+
+def heartbeat(call):
+    """Send one heartbeat. If that raises `Abandoned`, let the test know."""
+    try:
+        call.ctx.heartbeat()
+    except Abandoned:
+        world.note(call.saga, "abandoned", call.name)
+        raise
+
+
+# Raising
+
+
+def reject(call):
+    """Refuse, for the reason "refused". The engine takes it that nothing was done."""
+    raise Reject("refused")
+
+
+def raise_error(call):
+    """Fail in the ordinary way. The engine cannot know whether a plain step did anything."""
+    raise RuntimeError("boom")
+
+
+def raise_megabytes(call):
+    """With NULs and a lone surrogate, which PostgreSQL cannot store."""
+    raise ValueError("head\0\ud800" + "\0x" * 2_000_000 + "tail")
 
 
 class Unprintable(Exception):
@@ -27,144 +79,155 @@ class Unprintable(Exception):
         raise RuntimeError("no text")
 
 
-ERRORS = {
-    "raise": lambda: RuntimeError("boom"),
-    "reject": lambda: Reject("refused"),
-    "raise_megabytes": lambda: ValueError("head\0\ud800" + "\0x" * 2_000_000 + "tail"),
-    "raise_unprintable": Unprintable,
-    "raise_ignore": exceptions.Ignore,
-    "raise_retry": exceptions.Retry,
-    "raise_memory": MemoryError,
-    "raise_cancelled": asyncio.CancelledError,
-    "raise_interrupt": KeyboardInterrupt,
-}
-RESULTS = {"return_object": {"card": object()}, "return_nul": {"card": "\0"}, "return_megabytes": "x" * 2_000_000}
+def raise_unprintable(call):
+    raise Unprintable
 
 
-class Performance:
-    def __init__(self, ctx, name, alias):
-        self.ctx, self.name, self.alias, self.saga = ctx, name, alias, ctx.saga_id
-        self.connection = connections[alias or "default"]
+def raise_celery_ignore(call):
+    raise exceptions.Ignore
 
-    def run(self):
-        ctx, scripts = self.ctx, self.ctx.input.get(self.name, "effect")
-        scripts = [scripts] if isinstance(scripts, str) else scripts
-        keys = {"key": ctx.idempotency_key, "action_key": ctx.action_key}
-        world.note(self.saga, "began", self.name, attempt=ctx.attempt, release=os.environ.get("RELEASE"), **keys)
-        try:
-            for move in scripts[min(ctx.attempt, len(scripts)) - 1].split():
-                if move in ERRORS:
-                    raise ERRORS[move]()
-                if move in RESULTS:
-                    return RESULTS[move]
-                getattr(self, move)()
-        finally:
-            world.note(self.saga, "left", self.name)
-        return ctx.attempt
 
-    def effect(self):
-        if self.alias:
-            Effect.objects.using(self.alias).create(saga=self.saga, name=self.name)
-        else:
-            world.note(self.saga, "effect", self.name)
+def raise_celery_retry(call):
+    raise exceptions.Retry
 
-    def hold(self):
-        world.note(self.saga, "held", self.name)
-        world.wait(world.path(self.saga, self.name).exists, every=0.05)
 
-    def hold_beating(self):
-        world.wait(lambda: self.ctx.heartbeat() or world.path(self.saga, self.name).exists(), every=0.2)
+def raise_memory_error(call):
+    raise MemoryError
 
-    def hold_until_abandoned(self):
-        self.hold()
-        try:
-            self.ctx.heartbeat()
-        except Abandoned:
-            world.note(self.saga, "abandoned", self.name)
-            raise
 
-    def hold_through_anything(self):
-        while True:
-            with suppress(Exception):
-                return self.hold()
+def raise_cancelled_error(call):
+    raise asyncio.CancelledError
 
-    def lock_row(self):
-        Account.objects.select_for_update().get_or_create(name=self.saga)
 
-    def slow_query(self):
-        self.connection.cursor().execute("SELECT pg_sleep(100)")
+def raise_keyboard_interrupt(call):
+    raise KeyboardInterrupt
 
-    def be_seen(self):
-        """Celery calls no errback for a process that dies before its parent has heard it take the task."""
-        world.wait(world.path("accepted", holding.hold.request.id).exists, every=0.005)
 
-    def kill(self):
-        self.be_seen()
-        os.kill(os.getpid(), signal.SIGKILL)
+def raise_system_exit(call):
+    sys.exit(3)
 
-    def seem_dead(self):
-        """Close the pipe by which the worker's parent sees this process exit, as dying does before it can be reaped."""
-        results = os.fstat(current_process()._target.outq._writer.fileno())
-        for fd in range(3, 256):
-            with suppress(OSError):
-                pipe, writing = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_WRONLY
-                if stat.S_ISFIFO(pipe.st_mode) and writing and pipe.st_ino != results.st_ino:
-                    os.close(fd)
 
-    def freeze_redis(self):
-        os.kill(self.ctx.input["redis"], signal.SIGSTOP)
+# Returning what cannot be stored
 
-    def stop_worker(self):
-        os.kill(os.getppid(), signal.SIGTERM)
-        world.wait(lambda: world.notes(os.getppid(), "stopping"), every=0.001)
 
-    def exit(self):
-        sys.exit(3)
+def return_object(call):
+    return {"card": object()}
 
-    def exit_at_once(self):
-        self.be_seen()
-        os._exit(0)
 
-    def swallow_database_error(self):
-        with suppress(DatabaseError), self.connection.cursor() as cursor:
-            cursor.execute("SELECT 1 / 0")
+def return_nul(call):
+    return {"card": "\0"}
 
-    def roll_back_a_savepoint(self):
-        """After which psycopg discards every prepared statement."""
-        for _ in range(5):
-            self.connection.cursor().execute("SELECT %s", [1])
-        with suppress(ZeroDivisionError), transaction.atomic(self.alias):
-            raise ZeroDivisionError
 
-    def stream_locked_rows(self):
-        """Through a server-side cursor, which can lock rows only if psycopg knows that it is in a transaction."""
-        list(Effect.objects.using(self.alias).filter(saga=self.saga).select_for_update().iterator())
+def return_megabytes(call):
+    return "x" * 2_000_000
 
-    def break_a_deferred_constraint(self):
-        with self.connection.cursor() as cursor:
-            cursor.execute("CREATE TEMPORARY TABLE twice (n int UNIQUE INITIALLY DEFERRED)")
-            cursor.execute("INSERT INTO twice VALUES (1), (1)")
 
-    def query_other(self):
-        connections["other"].cursor().execute("SELECT 1")
+# Processes
 
-    def lose_other(self):
-        connections["other"].cursor().execute("SELECT pg_terminate_backend(pg_backend_pid())")
 
-    def close_connection(self):
-        self.connection.close()
+def _wait_until_accepted():
+    """Celery calls no errback for a process that dies before its parent has heard it take the task."""
+    world.wait(world.path("accepted", internals.message_in_hand()).exists, every=0.005)
 
-    def raise_after_commit(self):
-        transaction.on_commit(lambda: 1 / 0, self.alias)
 
-    def die_after_commit(self):
-        transaction.on_commit(self.kill, self.alias)
+def kill_process(call):
+    """Die of SIGKILL. The worker's parent lives on."""
+    _wait_until_accepted()
+    os.kill(os.getpid(), signal.SIGKILL)
 
-    def leave_atomic_open(self):
-        transaction.atomic(self.connection.alias).__enter__()
 
-    def leave_autocommit_off(self):
-        self.connection.set_autocommit(False)
+def exit_process(call):
+    """Exit with status 0, and without unwinding."""
+    _wait_until_accepted()
+    os._exit(0)
 
-    def leave_begin_open(self):
-        self.connection.cursor().execute("BEGIN")
+
+def seem_dead(call):
+    """Close the pipe by which the worker's parent sees this process exit, as dying does before it can be reaped."""
+    results = os.fstat(current_process()._target.outq._writer.fileno())
+    for fd in range(3, 256):
+        with suppress(OSError):
+            pipe, writing = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_WRONLY
+            if stat.S_ISFIFO(pipe.st_mode) and writing and pipe.st_ino != results.st_ino:
+                os.close(fd)
+
+
+def stop_worker(call):
+    """Ask this worker for a warm shutdown, and wait until that has begun."""
+    os.kill(os.getppid(), signal.SIGTERM)
+    world.wait(lambda: world.notes(os.getppid(), "stopping"), every=0.001)
+
+
+def freeze_redis(call):
+    """Pause the process whose id is `redis_pid` in the saga's input."""
+    os.kill(call.ctx.input["redis_pid"], signal.SIGSTOP)
+
+
+# Databases
+
+
+def lock_row(call):
+    """Lock a row that is this saga's own, until the transaction ends."""
+    Account.objects.select_for_update().get_or_create(name=call.saga)
+
+
+def run_slow_query(call):
+    call.connection.cursor().execute("SELECT pg_sleep(100)")
+
+
+def swallow_database_error(call):
+    with suppress(DatabaseError), call.connection.cursor() as cursor:
+        cursor.execute("SELECT 1 / 0")
+
+
+def roll_back_a_savepoint(call):
+    """After which psycopg discards every prepared statement."""
+    for _ in range(5):
+        call.connection.cursor().execute("SELECT %s", [1])
+    with suppress(ZeroDivisionError), transaction.atomic(call.alias):
+        raise ZeroDivisionError
+
+
+def stream_locked_rows(call):
+    """Through a server-side cursor, which can lock rows only if psycopg knows that it is in a transaction."""
+    list(Effect.objects.using(call.alias).filter(saga=call.saga).select_for_update().iterator())
+
+
+def break_a_deferred_constraint(call):
+    """So that nothing fails until the commit."""
+    with call.connection.cursor() as cursor:
+        cursor.execute("CREATE TEMPORARY TABLE twice (n int UNIQUE INITIALLY DEFERRED)")
+        cursor.execute("INSERT INTO twice VALUES (1), (1)")
+
+
+def query_other_database(call):
+    connections["other"].cursor().execute("SELECT 1")
+
+
+def lose_other_database(call):
+    """Have the server end this process's session there, which raises."""
+    connections["other"].cursor().execute("SELECT pg_terminate_backend(pg_backend_pid())")
+
+
+def close_connection(call):
+    call.connection.close()
+
+
+def raise_after_commit(call):
+    transaction.on_commit(lambda: 1 / 0, call.alias)
+
+
+def kill_process_after_commit(call):
+    transaction.on_commit(lambda: kill_process(call), call.alias)
+
+
+def leave_atomic_open(call):
+    transaction.atomic(call.connection.alias).__enter__()
+
+
+def leave_autocommit_off(call):
+    call.connection.set_autocommit(False)
+
+
+def leave_begin_open(call):
+    call.connection.cursor().execute("BEGIN")

@@ -7,19 +7,19 @@ from celery import current_task, shared_task, signals
 from celery.worker.request import Request
 from django.conf import settings
 
-from sagas.engine import handoff
 from testbed import world
+from testbed.stage import internals
 
 LINKS = ("sagas.step", "sagas.compensate")
 
-if seconds := getattr(settings, "BRIEFLY", None):  # so that even a busy machine hands off, and takes whole batches
-    handoff.BRIEFLY, handoff.TAKING = seconds, 1000
+if seconds := getattr(settings, "HAND_OFF_SECONDS", None):
+    internals.hand_off_for(seconds)
 
 
 @shared_task(name="stage.errand")
 def errand(name, load=""):
     """A task of the host's own."""
-    world.note(name, "ran", under_a_link=bool(handoff.holding.hold))
+    world.note(name, "ran", under_a_link=bool(internals.message_in_hand()))
 
 
 def label(task, args):

@@ -5,16 +5,27 @@ import time
 import pytest
 from django.db import connection
 
-from sagas.engine import sweep
 from testbed import world
-from testbed.runs import DONE, RELEASED, start
-from testbed.stage.sagas import SHORT, define_release
+from testbed.runs import DONE, RELEASED, names, start
+from testbed.scripts import attempts
+from testbed.stage import internals
+from testbed.stage.moves import hold, raise_error, reject, stop_worker, take_effect
+from testbed.stage.sagas import (
+    SHORT,
+    define_new_release,
+    define_old_release,
+    lone_charge_with_timeout_and_retries,
+    order,
+    order_awaiting_approval,
+    order_with_short_sleep,
+    order_with_three_attempts,
+)
 
 
 def test_a_warm_shutdown_finishes_the_running_step_and_starts_no_more(cluster):
-    slow = start("plain", charge="hold effect").has("held", "charge")
-    start("plain").ends("COMPLETED")
-    brief = start("plain", reserve="stop_worker effect")  # quick enough to hand off, were the worker not stopping
+    slow = start(order, charge=[hold, take_effect]).wait_until_held("charge")
+    start(order).ends("COMPLETED")
+    brief = start(order, reserve=[stop_worker, take_effect])  # quick enough to hand off, were the worker not stopping
     world.wait(lambda: world.notes(cluster.worker.pid, "stopping"))
     slow.release("charge")
     assert cluster.worker.wait(world.PATIENCE) == 0
@@ -22,38 +33,40 @@ def test_a_warm_shutdown_finishes_the_running_step_and_starts_no_more(cluster):
     cluster.run_as_usual()
     for run in (slow, brief):
         run.ends("COMPLETED", DONE)
-        assert run.names("began") == DONE
+        assert names(run.calls()) == DONE
 
 
 def test_a_backlog_is_not_sent_again_and_spends_no_timeout_and_two_beats_double_nothing(cluster):
-    napping = start("napping").records("succeeded", "reserve")
+    sleeping = start(order_with_short_sleep).wait_for_history("succeeded", "reserve")
     cluster.worker.kill_all()
     cluster.spawn_beat().ready()
-    runs, until = [start("hasty first") for _ in range(100)], time.monotonic() + SHORT + sweep.GRACE
+    runs = [start(lone_charge_with_timeout_and_retries) for _ in range(100)]
+    until = time.monotonic() + SHORT + internals.SWEEP_GRACE
     while time.monotonic() < until:
-        sweep.sweep()  # as a worker on the sweep's own queue would
+        internals.run_sweep()  # as a worker on the sweep's own queue would
         time.sleep(0.1)
-    assert all(len(run.notes("sent")) <= 1 for run in runs)
+    assert all(len(run.messages()) <= 1 for run in runs)
     assert cluster.queued()["sagas.marker"] <= 5
     cluster.worker = cluster.spawn_worker()
     firsts = [run.ends("COMPLETED").history.first().event for run in runs]
     assert firsts.count("succeeded") >= 90  # a stalled machine may time out those that are running
-    assert sum(len(run.notes("sent")) > 1 for run in runs) < 50
-    napping.ends("COMPLETED", DONE)
-    assert napping.names("began") == DONE
+    assert sum(len(run.messages()) > 1 for run in runs) < 50
+    sleeping.ends("COMPLETED", DONE)
+    assert names(sleeping.calls()) == DONE
 
 
 def test_sagas_keep_the_promises_that_they_started_with_across_a_deploy(cluster):
-    past_pivot = start("moved pivot", ship="reject").records("succeeded", "charge")
-    unknown = start("made atomic", charge="effect raise").records("failed", "charge")
-    reshaped = start("reshaped").records("succeeded", "reserve")
+    old_release = define_old_release()
+    past_pivot = start(old_release.moved_pivot, ship=[reject]).wait_for_history("succeeded", "charge")
+    unknown = start(old_release.made_atomic, charge=[take_effect, raise_error]).wait_for_history("failed", "charge")
+    reshaped = start(old_release.reshaped).wait_for_history("succeeded", "reserve")
     old, new = cluster.worker, cluster.spawn_worker(release="new")
-    define_release("new")
+    new_release = define_new_release()
     try:
         # The old worker takes these first, and drops what it does not know.
-        novel = [start("brand new"), start("reshaped")]
+        novel = [start(new_release.brand_new), start(new_release.reshaped)]
         novel[1].instance.signal("go")
-        novel[0].has("task", "charge")
+        novel[0].wait(lambda: novel[0].tasks("charge"))
         new.ready()
         novel[0].ends("COMPLETED", ["charge"])
         novel[1].ends("COMPLETED", ["reserve", "insure", "ship"])
@@ -67,9 +80,9 @@ def test_sagas_keep_the_promises_that_they_started_with_across_a_deploy(cluster)
         unknown.ends("COMPENSATED", ["charge", "undo_charge"])
         reshaped.instance.signal("go")
         reshaped.ends("COMPLETED", ["reserve", "wrap", "ship"])
-        assert reshaped.notes("began", "wrap")[0].release == "new"
+        assert reshaped.calls("wrap")[0].release == "new"
     finally:
-        define_release("old")
+        define_old_release()
 
 
 @pytest.mark.on("stock", "recommended-chained")
@@ -78,13 +91,13 @@ def test_no_time_zone_bends_a_sleep_a_backoff_or_a_deadline(cluster):
     cluster.worker.kill_all()
     connection.cursor().execute("ALTER DATABASE lab SET timezone = 'Asia/Kathmandu'")
     cluster.spawn_worker(USE_TZ=False, TIME_ZONE="Pacific/Kiritimati").ready()
-    napping, unanswered = start("napping", charge="raise"), start("approval")
-    retrying = start("retrying", ship="reject", undo_charge=["raise", "effect"])
+    sleeping, unanswered = start(order_with_short_sleep, charge=[raise_error]), start(order_awaiting_approval)
+    retrying = start(order_with_three_attempts, ship=[reject], undo_charge=attempts([raise_error], [take_effect]))
     assert unanswered.ends("COMPENSATED", RELEASED).reason == "timed_out"
     retrying.ends("COMPENSATED")
-    napping.records("failed", "charge")
+    sleeping.wait_for_history("failed", "charge")
     cluster.let_sweeps_pass()
-    reserve, charge = napping.notes("began")  # and no retry, which is ten minutes off
+    reserve, charge = sleeping.calls()  # and no retry, which is ten minutes off
     assert charge.at - reserve.at >= SHORT
-    assert napping.instance.state == "STARTED"  # its deadline is an hour off
-    assert abs(napping.instance.history.last().at.timestamp() - charge.at) < 600
+    assert sleeping.instance.state == "STARTED"  # its deadline is an hour off
+    assert abs(sleeping.instance.history.last().at.timestamp() - charge.at) < 600

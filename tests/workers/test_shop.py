@@ -1,13 +1,11 @@
 import os
 import signal
 
-import pytest
 import redis
 
 from testbed.shop import LiveShop, order_body
 
 
-@pytest.mark.on("pgbouncer")  # the shop has servers of its own, and this configuration has time to spare
 def test_the_shops_api_accepts_orders_while_redis_is_frozen(tmp_path):
     with LiveShop(tmp_path, "--servers") as shop:
         shop.stock({"mug": 5})

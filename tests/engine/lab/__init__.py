@@ -1,4 +1,3 @@
-from celery import Celery
+from testbed.celery import app
 
-app = Celery("lab")
-app.config_from_object("django.conf:settings", namespace="CELERY")
+__all__ = ["app"]
