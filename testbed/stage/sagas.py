@@ -150,9 +150,9 @@ else:
 
 
 def meet(ctx):
-    """Return at the same instant as the other branch."""
+    """Return at the same instant as the other branch, if that comes soon. It may be queued behind this very process."""
     world.path(ctx.saga_id, ctx.step).touch()
-    other, until = world.path(ctx.saga_id, "left" if ctx.step == "right" else "right"), time.monotonic() + 10
+    other, until = world.path(ctx.saga_id, "left" if ctx.step == "right" else "right"), time.monotonic() + 0.5
     while not other.exists() and time.monotonic() < until:
         time.sleep(0.001)
     world.note(ctx.saga_id, "effect", ctx.step)
