@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: run test lint chaos bench
+.PHONY: run test test-all lint chaos bench
 
 run: .venv/requirements.installed
 	@exec $(BIN)/python manage.py up $(ARGS)
 
 test: .venv/requirements-dev.installed
+	@$(BIN)/python -m tests --main $(ARGS)
+
+test-all: .venv/requirements-dev.installed
 	@$(BIN)/python -m tests $(ARGS)
 
 lint: .venv/requirements-dev.installed

@@ -41,7 +41,9 @@ def explore_order(customer, name, *, cancel=False, **options):
     assert report.complete
 
 
-@pytest.mark.parametrize("name", ORDERS)
+@pytest.mark.parametrize(
+    "name", [name if name == "paid" else pytest.param(name, marks=pytest.mark.slow) for name in ORDERS]
+)
 def test_the_books_agree_after_any_one_fault(api, style, name):
     explore_order(api.user, name, depth=1)
 
@@ -50,6 +52,7 @@ def test_a_cancel_at_any_moment_gets_what_it_was_told(api, style):
     explore_order(api.user, "paid", cancel=True, depth=1)
 
 
+@pytest.mark.slow
 def test_the_orchestrated_books_agree_after_any_two_faults(api, stranger):
     # Faults in messages are tried one at a time above. In pairs they would double the time.
     explore_order(stranger.user, "paid", depth=2, without={"lost", "repeated", "crash-commit"})

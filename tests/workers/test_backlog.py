@@ -23,7 +23,7 @@ from testbed.stage.moves import (
 )
 from testbed.stage.sagas import lone_charge_with_timeout_and_retries, order, remote_order
 
-pytestmark = pytest.mark.on("stock", "recommended")
+pytestmark = [pytest.mark.on("stock", "recommended"), pytest.mark.slow]
 RESULTS = TaskResult._meta.db_table
 PREFETCHED = 3  # at most, by a worker with one process
 

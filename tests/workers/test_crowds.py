@@ -17,7 +17,7 @@ from testbed.stage.models import Account, Effect
 from testbed.stage.moves import kill_process, reject
 from testbed.stage.sagas import order, order_awaiting_approval, order_with_long_sleep, racing_branches, transfer
 
-pytestmark = [pytest.mark.usefixtures("cluster"), pytest.mark.on("recommended")]
+pytestmark = [pytest.mark.usefixtures("cluster"), pytest.mark.on("recommended"), pytest.mark.slow]
 
 
 def test_branches_that_finish_at_the_same_instant_join_once_1000_times_out_of_1000():

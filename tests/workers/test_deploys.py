@@ -21,6 +21,8 @@ from testbed.stage.sagas import (
     order_with_three_attempts,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_warm_shutdown_finishes_the_running_step_and_starts_no_more(cluster):
     slow = start(order, charge=[hold, take_effect]).wait_until_held("charge")

@@ -1,11 +1,13 @@
 import os
 import signal
 
+import pytest
 import redis
 
 from testbed.shop import LiveShop, order_body
 
 
+@pytest.mark.slow
 def test_the_shops_api_accepts_orders_while_redis_is_frozen(tmp_path):
     with LiveShop(tmp_path, "--servers") as shop:
         shop.stock({"mug": 5})

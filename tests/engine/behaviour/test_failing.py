@@ -133,6 +133,7 @@ def test_a_compensation_has_its_own_budget(h):
     assert (instance.state, events(instance, "a")) == ("COMPENSATED", [*["failed"] * 4, "succeeded"])
 
 
+@pytest.mark.slow
 def test_a_compensation_is_tried_for_about_a_day_and_holds_back_the_earlier_ones(h):
     began = h.now
     instance = Saga("s", step("a"), step("b", undo=raising(OSError("down"))), step("c", raising(Reject("no")))).start()
