@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from orders.models import Token
 from sagas import Reject
 from sagas.events import publish
-from tests.shop.live import order_body, products
+from testbed.shop import order_body, products
 from tests.upgrade.sagas import OTHER, TRANSFER, approval, bill, booking, group, transfer, trip
 from tests.upgrade.stage import Stage
 

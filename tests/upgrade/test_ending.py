@@ -13,7 +13,7 @@ from sagas import KeyConflict
 from sagas.events import publish, trace
 from sagas.models import SagaInstance
 from sagas.testing import Harness
-from tests.shop.live import order_body
+from testbed.shop import order_body
 from tests.upgrade.aftermath import calls_made, end_everything
 from tests.upgrade.endings import (
     ENDINGS,

@@ -9,7 +9,7 @@ import pytest
 from redis import Redis
 
 from sagas.testing import Harness
-from tests.shop.live import eventually
+from testbed.shop import eventually
 from tests.upgrade import recording
 from tests.upgrade.aftermath import end_everything
 from tests.upgrade.endings import (

@@ -1,9 +1,6 @@
 """A step sees what `start` was given, or `start` refuses and names the field. What was accepted can always be read."""
 
 import json
-import os
-import subprocess
-import sys
 import time
 import uuid
 from dataclasses import dataclass, field
@@ -300,13 +297,7 @@ def test_a_set_under_one_key_is_one_request_in_any_order(h, kind):
         saga.start({"skus": {0, 8}}, key="k")
 
 
-def test_a_set_of_strings_is_stored_alike_by_every_process(h):
-    program = "import json; print(json.dumps(list({'a', 'b', 'c', 'd'})))"
-    outputs = (
-        subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": str(seed)})
-        for seed in range(3)
-    )
-    assert len(set(outputs)) > 1, "processes do differ"
+def test_a_set_of_strings_is_sorted_so_every_process_stores_it_alike(h):
     assert seen_by_steps(h, {"skus": {"d", "a", "c", "b"}}) == {"skus": ["a", "b", "c", "d"]}
 
 
