@@ -8,8 +8,8 @@ import inspect
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from itertools import islice
-from types import FunctionType, GeneratorType, MethodType
+from itertools import chain, islice, starmap
+from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType
 from typing import Any
 
 from celery import Task
@@ -18,7 +18,7 @@ from celery.canvas import Signature
 from sagas import values
 from sagas.errors import DefinitionError
 
-LAZY_ITERATORS = (GeneratorType, map, filter)
+LAZY_ITERATORS = (GeneratorType, map, filter, zip, enumerate, chain, islice, starmap)
 
 
 def check_function(function: object, what: str, takes: str = "ctx", *, may_yield: bool = False) -> None:
@@ -64,15 +64,21 @@ def finished(result: Any, function: object, *, may_yield: bool = False, any_valu
 
     With `may_yield` a generator is run, and gives a list. With `any_value` only the result itself is looked at.
     """
-    if isinstance(result, Future):
+    while isinstance(result, Future):
         result = result.result()
     if may_yield and isinstance(result, LAZY_ITERATORS):
         result = list(islice(result, values.MAX_BYTES))  # more than that could not be stored
     if any_value:
         unrun = [result] if _is_suspended(result) else []
     else:
-        parts = result if isinstance(result, list | tuple) and not may_yield else [result]
-        unrun = [part for part in parts if _is_suspended(part) or _is_uncalled(part)]
+        parts = result if isinstance(result, list | tuple | set) else [result]
+        unrun = [part for part in parts if _is_uncalled(part)]
+        if parts is result and may_yield:  # storing it runs its generators, and refuses whatever else is suspended
+            parts = []
+        parts = [part.result() if isinstance(part, Future) else part for part in parts]
+        unrun += [part for part in parts if _is_suspended(part)]
+        if isinstance(result, dict):  # a generator or a signature may be data there
+            unrun += [part for part in result.values() if inspect.isawaitable(part)]
     for part in unrun:
         if inspect.iscoroutine(part):
             part.close()  # or Python warns of it too, some time later
@@ -90,4 +96,4 @@ def _is_suspended(value: object) -> bool:
 
 
 def _is_uncalled(value: object) -> bool:
-    return isinstance(value, FunctionType | MethodType | partial | Signature | Task)
+    return isinstance(value, FunctionType | BuiltinFunctionType | MethodType | partial | Signature | Task)

@@ -54,6 +54,17 @@ def checked(encoded: bytes, value: object, what: str) -> str:
     return encoded.decode()
 
 
+def has_too_many_items(value: object) -> bool:
+    """Whether its plain lists and dicts alone are past the limit of size. The time that this takes is bounded."""
+    level, count = [value], 0
+    for _ in range(MAX_DEPTH):
+        holders: list[Any] = [each for each in level if type(each) in (list, tuple, dict)]
+        if (count := count + sum(map(len, holders))) > MAX_BYTES or not holders:
+            break
+        level = [item for each in holders for item in (each.values() if type(each) is dict else each)]
+    return count > MAX_BYTES
+
+
 def load(text: str) -> Any:
     """Not with pydantic's parser: the engine wraps values in its own lists and objects, past that parser's depth."""
     return json.loads(text)

@@ -35,6 +35,7 @@ class Member:
     annotation: Any  # with its arguments: list[int]
     variables: Variables = field(default_factory=dict)
     annotated: Any = None  # with its metadata too, if it has any: Annotated[list[int], ...]
+    has_validator: bool = False  # in that metadata, as opposed to a constraint or a description
 
     def argument(self, position: int) -> list["Member"]:
         arguments = get_args(self.annotation)
@@ -59,8 +60,10 @@ def _members(annotation: Any, variables: Variables) -> Iterator[Member]:
     origin, arguments = get_origin(annotation), get_args(annotation)
     cls = origin or annotation
     if origin is Annotated:
-        for member in _members(arguments[0], variables):
-            yield replace(member, annotated=member.annotated or annotation)
+        metadata = (each for given in arguments[1:] for each in getattr(given, "metadata", [given]))
+        validates = any(hasattr(each, "__get_pydantic_core_schema__") for each in metadata)
+        for each in _members(arguments[0], variables):
+            yield replace(each, annotated=each.annotated or annotation, has_validator=each.has_validator or validates)
     elif origin in (Union, UnionType, *QUALIFIERS):
         for argument in arguments:
             yield from _members(argument, variables)
@@ -75,7 +78,7 @@ def _members(annotation: Any, variables: Variables) -> Iterator[Member]:
             yield from _members(bound, {})
     elif hasattr(cls, "__value__"):  # an alias made with the `type` statement
         yield from _members(cls.__value__, _bind(cls.__type_params__, arguments, variables))
-    elif cls in (Any, object):
+    elif cls in (Any, object, pydantic.Json):
         yield Member(Any, Any)
     elif is_typeddict(cls):
         yield Member(dict, annotation, variables)

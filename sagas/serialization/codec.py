@@ -26,7 +26,8 @@ from sagas.errors import InvalidValue
 from sagas.serialization import records
 from sagas.serialization.annotations import Member, members
 
-TAG, UNSET, ATTRIBUTES = "$type", "$unset", "$attributes"
+TAG, CLASS, UNSET, ATTRIBUTES = "$type", "$class", "$unset", "$attributes"
+NOTES = (CLASS, UNSET, ATTRIBUTES)  # what a record has besides its fields
 JSON_SCALARS = (str, int, float, bool)
 COLLECTIONS = (list, tuple, set, frozenset, deque)
 MAPPINGS = (dict, OrderedDict, Counter)
@@ -46,7 +47,7 @@ class Codec:
         dataclass's "12.50" for a `Decimal`, and is converted. Otherwise it is a validator's work, and is kept.
         """
         self.allowed = list(allowed)
-        self.converts = converts and bool(self.allowed) and not any(member.annotated for member in self.allowed)
+        self.converts = converts and bool(self.allowed) and not any(each.has_validator for each in self.allowed)
 
     @cached_property
     def forms(self) -> dict[Any, "Form"]:
@@ -75,7 +76,8 @@ class Codec:
             fault.path = fault.path if where is None else f".{where}{fault.path}"
             raise
         is_the_only_form = len(self.forms) == 1 and self.forms.get(form.cls) is form
-        return data if is_the_only_form and not _is_tagged(data) else {TAG: form.name, "value": data}
+        is_clear = is_the_only_form and not _is_tagged(data) and data is not None
+        return data if is_clear else {TAG: form.name, "value": data}
 
     def load(self, data: Any) -> Any:
         """Raises `ValueError` if the data does not fit, as when the declared type has changed since it was written."""
@@ -89,7 +91,8 @@ class Codec:
                 raise ValueError(f"It was stored as a {data[TAG]}, which is no longer declared.")
             data = data["value"]
         fault: Exception = ValueError("Its type is not declared.")
-        for form in self.forms.values():
+        written_as = data.get(CLASS) if isinstance(data, dict) else None  # a deploy may have made this place a union
+        for form in [form for form in self.forms.values() if form.cls.__name__ == written_as] or self.forms.values():
             try:
                 return form.load(data)
             except (ValueError, TypeError) as error:
@@ -97,9 +100,12 @@ class Codec:
         raise ValueError(str(fault))
 
     def _convert(self, value: Any) -> Any:
-        for member in self.allowed:
-            with suppress(ValueError, PydanticUserError):
-                return TypeAdapter(member.annotation).validate_python(value)
+        for form in self.forms.values():
+            with suppress(ValueError, TypeError, PydanticUserError):
+                converted = form.adapter.validate_python(value)
+                return converted if isinstance(converted, form.cls) else value
+        if any(form.has_own_schema for form in self.forms.values()):
+            return value
         raise Unstorable(f"is a {type(value).__name__}, which is not its declared type.")
 
     def _form_of(self, value: Any) -> "Form":
@@ -112,6 +118,9 @@ class Codec:
                 raise Unstorable(f"is a {type(value).__name__}, which would be read as a {form.name}. Declare it.")
             if form:
                 return form
+        for form in self.forms.values():
+            if form.has_own_schema:
+                return form
         raise Unstorable(f"is a {type(value).__name__}, which could not be read back. Declare a type that can.")
 
 
@@ -123,7 +132,7 @@ def without_tags(data: Any) -> Any:
     if _is_tagged(data):
         return without_tags(data["value"])
     if isinstance(data, dict):
-        return {key: without_tags(part) for key, part in data.items() if key not in (UNSET, ATTRIBUTES)}
+        return {key: without_tags(part) for key, part in data.items() if key not in NOTES}
     return [without_tags(part) for part in data] if isinstance(data, list) else data
 
 
@@ -132,6 +141,8 @@ class Form:
 
     def __init__(self, cls: Any, declared: list[Member], converts: bool) -> None:
         self.cls, self.name, self.declared, self.converts = cls, cls.__name__, declared, converts
+        # Such a class may stand for others, as `IPvAnyAddress` does for `IPv4Address`.
+        self.has_own_schema = type(self) is Form and hasattr(cls, "__get_pydantic_core_schema__")
 
     @cached_property
     def adapter(self) -> TypeAdapter[Any]:
@@ -144,12 +155,18 @@ class Form:
     def dump(self, value: Any) -> Any:
         with suppress(ValueError, TypeError, PydanticUserError):
             data = self.adapter.dump_python(value, mode="json", round_trip=True, warnings=False)
-            if self.load(data) == value:
+            if _is_same(self.load(data), value):
                 return data
         raise Unstorable(f"is a {type(value).__name__}, which would not be read back the same.")
 
     def load(self, data: Any) -> Any:
         return self.adapter.validate_json(to_json(data))
+
+
+def _is_same(one: object, other: object) -> bool:
+    if type(one) is type(other) and type(one).__eq__ is object.__eq__ and (state := one.__getstate__()):
+        return state == other.__getstate__()
+    return one == other
 
 
 class Untyped(Form):
@@ -183,13 +200,13 @@ class Bytes(Form):
 class Datetime(Form):
     """With its time zone's name, since "the same time tomorrow" depends on more than today's offset."""
 
-    def dump(self, value: datetime) -> Any:
+    def dump(self, value: datetime | time) -> Any:
         zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
         return f"{value.isoformat()}[{zone}]" if zone else value.isoformat()
 
     def load(self, data: Any) -> Any:
         text, _, zone = str(data).removesuffix("]").partition("[")
-        moment = datetime.fromisoformat(text)
+        moment = self.cls.fromisoformat(text)
         local = moment.replace(tzinfo=ZoneInfo(zone)) if zone else moment
         return local if local.utcoffset() == moment.utcoffset() else local.replace(fold=1)
 
@@ -240,15 +257,29 @@ class Record(Form):
     @cached_property
     def fields(self) -> dict[str, Codec]:
         converts = not records.has_validators(self.cls)
-        return {name: Codec(allowed, converts) for name, allowed in records.fields(self.declared).items()}
+        try:
+            return {name: Codec(allowed, converts) for name, allowed in records.fields(self.declared).items()}
+        except NameError as error:
+            raise Unstorable(f"is a {self.name}, whose types cannot be found from its module: {error}.") from None
+
+    @cached_property
+    def defaults(self) -> dict[str, Codec]:
+        """For the fields that were left unset, which no validator has seen."""
+        if records.validates_defaults(self.cls):
+            return self.fields
+        return {name: Codec(codec.allowed, converts=True) for name, codec in self.fields.items()}
 
     @cached_property
     def attributes(self) -> dict[str, Codec]:
         return {name: Codec(allowed) for name, allowed in records.attributes(self.declared).items()}
 
     def dump(self, value: Any) -> Any:
+        fields = self.fields  # first, since it completes a model that names a later class
         parts = records.take_apart(value)
-        data = {name: self.fields[name].dump(part, name) for name, part in parts.fields.items()}
+        plain_defaults = (name for name in parts.unset if type(parts.fields[name]) in JSON_SCALARS)
+        codecs = fields | {name: self.defaults[name] for name in plain_defaults}
+        data = {name: codecs[name].dump(part, name) for name, part in parts.fields.items()}
+        data[CLASS] = self.cls.__name__
         if parts.unset:
             data[UNSET] = parts.unset
         if parts.attributes:
@@ -259,11 +290,16 @@ class Record(Form):
         if not isinstance(data, dict):
             return self.adapter.validate_python(without_tags(data), by_name=True)
         parts = records.Parts({}, data.get(UNSET, []), {})
+        attributes = data.get(ATTRIBUTES, {})  # a deploy may have made a field of one, or dropped it
+        promoted = {name: part for name, part in attributes.items() if name in self.fields and name not in data}
+        data = data | promoted
         for name, codec in self.fields.items():
             with suppress(KeyError, ValueError):
                 parts.fields[name] = codec.load(data[name])
-        for name, part in data.get(ATTRIBUTES, {}).items():
-            parts.attributes[name] = self._attribute(name).load(part)
+        for name, part in attributes.items():
+            with suppress(ValueError):
+                if name not in promoted:
+                    parts.attributes[name] = self._attribute(name).load(part)
         if len(parts.fields) < len(self.fields):
             parts = self._bring_up_to_date(parts, data)
         return records.put_together(self.cls, parts)
@@ -276,7 +312,7 @@ class Record(Form):
         try:
             new = records.take_apart(self.adapter.validate_python(without_tags(data), by_name=True))
         except Exception as error:  # users' validators expect what a caller gives, so they may raise anything at this
-            only_added = data.keys() - {UNSET, ATTRIBUTES} == kept.fields.keys()
+            only_added = data.keys() - NOTES == kept.fields.keys()
             defaults = records.defaults(self.cls, self.fields.keys() - kept.fields.keys(), kept.fields)
             if not only_added or defaults is None:
                 raise ValueError(str(error)) from error
@@ -295,6 +331,7 @@ FORMS: dict[Any, type[Form]] = {
     float: Float,
     bytes: Bytes,
     datetime: Datetime,
+    time: Datetime,
     **dict.fromkeys(COLLECTIONS, Collection),
     **dict.fromkeys(MAPPINGS, Dictionary),
 }

@@ -4,10 +4,12 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
+from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
+from pydantic_core import PydanticUndefined
 
 from sagas.serialization.annotations import Member, members
 
@@ -37,6 +39,11 @@ def has_validators(cls: Any) -> bool:
     return any((*(getattr(decorators, kind, None) for kind in kinds), *hooks, config.get("use_enum_values")))
 
 
+def validates_defaults(cls: Any) -> bool:
+    infos = getattr(cls, "model_fields", {}).values()
+    return getattr(cls, "model_config", {}).get("validate_default") or any(info.validate_default for info in infos)
+
+
 def _field_names(cls: Any) -> list[str]:
     if issubclass(cls, BaseModel):
         return list(cls.model_fields)
@@ -47,6 +54,7 @@ def fields(declared: list[Member]) -> dict[str, list[Member]]:
     """What each field allows. A generic class may be declared several times, with other arguments."""
     cls = declared[0].cls
     if issubclass(cls, BaseModel):
+        cls.model_rebuild(raise_errors=False)  # it may name a class that was defined after it
         return {name: members(field.rebuild_annotation()) for name, field in cls.model_fields.items()}
     allowed: dict[str, list[Member]] = defaultdict(list)
     for member in declared:
@@ -90,6 +98,9 @@ def put_together(cls: Any, parts: Parts) -> Any:
     if issubclass(cls, BaseModel):  # as unpickling does
         private = {name: value for name, value in parts.attributes.items() if name in cls.__private_attributes__}
         extra = {name: value for name, value in parts.attributes.items() if name not in private}
+        for name, info in cls.__private_attributes__.items():  # a deploy may have added it
+            if name not in private and (info.default_factory or info.default is not PydanticUndefined):
+                private[name] = info.default_factory() if info.default_factory else deepcopy(info.default)
         state = {
             "__dict__": parts.fields,
             "__pydantic_fields_set__": (parts.fields.keys() - parts.unset) | extra.keys(),

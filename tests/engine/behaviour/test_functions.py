@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial, wraps
+from itertools import starmap
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -53,6 +54,10 @@ DOES_NOTHING = {
     "generator": logged(generator),
     "context manager": contextmanager(generator),
     "list of coroutines": lambda ctx: [coroutine(ctx), coroutine(ctx)],
+    "set of coroutines": lambda ctx: {coroutine(ctx)},
+    "dict of coroutines": lambda ctx: {"refund": coroutine(ctx)},
+    "starmap": lambda ctx: starmap(print, ["ab"]),
+    "built-in method left uncalled": lambda ctx: [].clear,
     "map": lambda ctx: map(print, "ab"),
     "function left uncalled": lambda ctx: generator,
     "signature left unsent": lambda ctx: refund_task.s(1),
@@ -95,6 +100,7 @@ HIDDEN = logged(coroutine)
 PARTS = {
     "action": lambda: Step(HIDDEN),
     "signature": lambda: Step(DOES_NOTHING["signature left unsent"], name="a"),
+    "signatures": lambda: Step(lambda ctx: [refund_task.s(1), refund_task.s(2)], name="a"),
     "kwargs": lambda: Step(Remote("far", kwargs=HIDDEN)),
     "input": lambda: Child(Saga("child", step("a")), input=HIDDEN),
     "each": lambda: Child(Saga("child", step("a")), each=HIDDEN),
@@ -130,6 +136,17 @@ def test_work_that_is_really_done_counts(h):
     instance = Saga("s", charge, step("ship", fail_aside)).start()
     h.finish()
     assert (ending(instance), instance.results, done) == (("COMPENSATED", "aside"), {"charge": [1, 2]}, ["refund"])
+
+
+def test_a_compensation_fails_with_any_of_its_futures(h):
+    def refund_each(ctx):
+        with ThreadPoolExecutor(1) as pool:
+            return [pool.submit(raising(OSError("down")), ctx)]
+
+    charge = step("charge", compensate=refund_each, compensate_retry=Retry(1))
+    instance = Saga("s", charge, step("ship", raising(Reject()))).start()
+    h.finish()
+    assert instance.state == "FAILED" and "down" in instance.last_error
 
 
 def test_each_may_be_a_generator(h):

@@ -5,7 +5,9 @@ import time
 import uuid
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from datetime import time as time_of_day
 from decimal import Decimal
+from enum import Enum, StrEnum
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -17,10 +19,13 @@ from pydantic import (
     ConfigDict,
     Field,
     FutureDatetime,
+    IPvAnyAddress,
+    Json,
     field_serializer,
     field_validator,
     model_validator,
 )
+from pydantic_core import core_schema
 
 from sagas import Child, InvalidValue, KeyConflict, Reject, Saga, Sleep, WaitFor
 from sagas.events import publish, subscribe, trace
@@ -105,6 +110,59 @@ class Hidden(BaseModel):
         return round(rate, 1)
 
 
+class Basket(BaseModel):
+    lines: list["Line"]
+
+
+class Line(BaseModel):
+    price: Decimal
+
+
+class Discounted(Price):
+    discount: Decimal = Field(0, ge=0)
+
+
+class Pence:
+    """A type that stands for another, as `EmailStr` does."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source, handler):
+        return core_schema.no_info_after_validator_function(lambda pounds: pounds * 100, core_schema.int_schema())
+
+
+class Weight:
+    """It has no `__eq__`."""
+
+    def __init__(self, grams):
+        self.grams = grams
+
+    def __repr__(self):
+        return f"{self.grams}g"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source, handler):
+        as_grams = core_schema.plain_serializer_function_ser_schema(lambda weight: weight.grams)
+        return core_schema.no_info_after_validator_function(cls, core_schema.int_schema(), serialization=as_grams)
+
+
+class Visit(BaseModel):
+    address: IPvAnyAddress
+    body: Json
+    fee: Pence
+
+
+@dataclass
+class Refund:
+    amount: Decimal
+
+    def __post_init__(self):
+        assert self.amount
+
+
+Answer = Enum("Answer", {"UNKNOWN": None})
+Sent, Received = StrEnum("Sent", ["money"]), StrEnum("Received", ["money"])
+
+
 def seen_by_steps(h, given, kind=None):
     """The input in an action, in its compensation, and on the instance. All three must agree."""
     seen = []
@@ -139,6 +197,17 @@ def seen_by_steps(h, given, kind=None):
         (list[Contact], [Contact("A@example.com")], "[Contact(email='a@example.com')]"),
         (Tip, {"amount": 1}, "Tip(amount=100)"),
         (TopUp, TopUp("1.50", {"A": 2}), "TopUp(amount=Decimal('1.50'), by_sku={'A': Decimal('2')})"),
+        (Basket, {"lines": [{"price": 1}]}, "Basket(lines=[Line(price=Decimal('1'))])"),
+        (Discounted, {"amount": 1}, "Discounted(amount=100, discount=Decimal('0'))"),
+        (
+            Visit,
+            {"address": "192.0.2.1", "body": '"12"', "fee": 1},
+            "Visit(address=IPv4Address('192.0.2.1'), body='12', fee=100)",
+        ),
+        (Weight, 5, "5g"),
+        (list[Refund], [Refund("1.50"), Refund(2)], "[Refund(amount=Decimal('1.50')), Refund(amount=Decimal('2'))]"),
+        (Annotated[Doubled, Field(description="twice")], Doubled(amount=1), "Doubled(amount=2)"),
+        (Answer, Answer.UNKNOWN, "<Answer.UNKNOWN: None>"),
     ],
 )
 def test_a_typed_input_does_not_change_on_the_way(h, kind, given, expected):
@@ -153,6 +222,7 @@ def test_what_is_no_field_is_kept_too(h):
 def test_a_time_keeps_its_zone(h):
     twice_that_night = datetime(2030, 10, 27, 1, 30, fold=1, tzinfo=ZoneInfo("Europe/London"))
     assert repr(seen_by_steps(h, twice_that_night, datetime)) == repr(twice_that_night)
+    assert seen_by_steps(h, twice_that_night.timetz(), time_of_day).tzinfo == ZoneInfo("Europe/London")
 
 
 @pytest.mark.parametrize(
@@ -162,6 +232,8 @@ def test_a_time_keeps_its_zone(h):
         (dict[str, float | None], {"rate": float("nan")}, "rate"),
         (list[Tip], [Tip(1)], "input.0.amount changes each time"),
         (TopUp, TopUp("a lot"), "input.amount"),
+        (list[Refund], [Refund("a lot")], "input.0.amount"),
+        (list[Doubled], [Doubled(amount=1)], "input.0 changes each time"),
         (dict[int | str, str], {1: "a", "1": "b"}, "1 and '1'"),
     ],
 )
@@ -209,6 +281,32 @@ def test_a_deploy_may_add_a_field_or_a_rule_that_the_stored_input_would_break(h)
     instance = Saga("s", step("a"), input=Before).start({"kind": "old"})
     Saga("s", step("a"), input=After)
     assert dict(instance.input) == {"kind": "old", "added": []}
+
+
+def test_a_deploy_may_widen_a_type_to_a_union(h):
+    instance = Saga("s", step("a"), input=list[Debit]).start([Debit(5)])
+    Saga("s", step("a"), input=list[Credit | Debit])
+    assert instance.input == [Debit(5)]
+
+
+def test_a_deploy_may_add_drop_and_declare_attributes(h):
+    class Before(Price, extra="allow"):
+        _dropped: int = 1
+
+    class After(Price):
+        gift: bool = False
+        _added: int = 2
+
+    instance = Saga("s", step("a"), input=Before).start({"amount": 1, "gift": True, "other": 1})
+    Saga("s", step("a"), input=After)
+    assert (dict(instance.input), instance.input._added) == ({"amount": 100, "gift": True}, 2)
+
+
+def test_a_child_of_a_wider_type_keeps_the_member_of_a_union(h):
+    child = Saga("child", step("look", lambda ctx: repr(ctx.input)), input=Credit | Debit)
+    parent = Saga("parent", Child(child), input=Debit).start(Debit(5))
+    h.finish()
+    assert parent.results == {"child": {"look": "Debit(amount=5)"}}
 
 
 @pytest.mark.parametrize("options", [{}, {"input": lambda ctx: ctx.input}, {"each": lambda ctx: [ctx.input]}])
@@ -314,7 +412,12 @@ def test_a_request_whose_defaults_are_made_anew_is_the_same_request(h):
 
 @pytest.mark.parametrize(
     ("kind", "one", "other"),
-    [(Credit | Debit, Credit(5), Debit(5)), (dict[str, Any], {"a": 1}, {"a": True}), (list[int], iter([1]), iter([2]))],
+    [
+        (Sent | Received, Sent.money, Received.money),
+        (Credit | Debit, Credit(5), Debit(5)),
+        (dict[str, Any], {"a": 1}, {"a": True}),
+        (list[int], iter([1]), iter([2])),
+    ],
 )
 def test_inputs_that_only_look_alike_are_a_conflict(h, kind, one, other):
     saga = Saga("s", step("a"), input=kind)
@@ -327,6 +430,20 @@ def test_inputs_that_only_look_alike_are_a_conflict(h, kind, one, other):
 def test_a_key_whose_text_differs_between_processes_is_refused(h, key):
     with pytest.raises(InvalidValue, match="differs between processes"):
         Saga("s", step("a")).start(key=key)
+
+
+@pytest.mark.parametrize("value", [Decimal("1e1000000"), datetime.max.replace(tzinfo=ZoneInfo("America/Lima"))])
+def test_an_extreme_value_may_have_a_key(h, value):
+    saga = Saga("s", step("a"), input=type(value))
+    assert saga.start(value, key="k") == saga.start(value, key="k")
+
+
+def test_an_input_far_past_the_limit_is_refused_before_it_is_validated(h):
+    validated = []
+    saga = Saga("s", step("a"), input=list[Annotated[int, AfterValidator(validated.append)]])
+    with pytest.raises(InvalidValue, match="limit"):
+        saga.start([1] * 5_000_000, key="k")
+    assert not validated
 
 
 AT_THE_LIMITS = {
