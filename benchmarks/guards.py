@@ -7,11 +7,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parent.parent
 PROPERTIES = "engine --sqlite -- tests/engine/test_properties.py"
+DEPLOYS = "engine --sqlite -- tests/engine/behaviour/test_deploys.py"
 
 
 class Guard(NamedTuple):
@@ -22,35 +24,42 @@ class Guard(NamedTuple):
 
 
 GUARDS = {
-    "token": Guard("core/state.py", " and call.token == token:", ":", PROPERTIES),
-    "claim": Guard("core/decide.py", " or call.phase is not Phase.QUEUED or", " or", PROPERTIES),
-    "unknown-outcome": Guard("core/flow.py", "call.unknown += 1", "pass", PROPERTIES),
-    "late-effect": Guard("core/decide.py", "p.owed.append((at, p.next_serial()))", "pass", PROPERTIES),
-    "pivot": Guard("core/decide.py", "p.committed = p.committed or node.pivot", "pass", PROPERTIES),
-    "closing": Guard("core/flow.py", "    if call.loose:\n", "    if False:\n", PROPERTIES),
+    "token": Guard("core/progress.py", " and call.claim.token == token)", ")", PROPERTIES),
+    "admission": Guard("core/claims.py", " and decision.plan.knows(call.id.node, call.undo)", "", DEPLOYS),
+    "claim": Guard("core/claims.py", "return call.phase in IN_A_QUEUE and ", "return ", PROPERTIES),
+    "unknown-outcome": Guard("core/flow.py", "call.unknown_attempts += 1", "pass", PROPERTIES),
+    "late-effect": Guard("core/reports.py", "if node.undo and not progress.outcome:", "if False:", PROPERTIES),
+    "pivot": Guard("core/claims.py", "decision.progress.past_pivot = True", "pass", PROPERTIES),
+    "cleanup": Guard("core/flow.py", "    if call.pending_cleanup:\n", "    if False:\n", PROPERTIES),
     "barrier": Guard(
-        "engine/barrier.py",
-        "if not db.execute(connections[alias], UPSERT, [_key(attempt), result, attempt.call.attempt]):",
+        "execution/executor.py",
+        "if not barriers.record_result(alias, key, attempt.number, report.result):",
         "if False:",
         "engine --sqlite -- tests/engine/behaviour/test_failing.py",
     ),
     "version": Guard(
-        "engine/store.py",
-        "id = %s AND version = %s",
-        "id = %s AND version >= %s",
-        "workers --postgres -- tests/workers/test_crowds.py -k join_once",
+        "storage/backends/postgresql.py",
+        "saga.version = new.version",
+        "saga.version >= new.version",
+        "engine --postgres -- tests/engine/behaviour/test_store.py",
     ),
-    "fence": Guard(
-        "engine/apply.py",
-        "db.evict(alias, token)",
+    "newer-format": Guard(
+        "formats/__init__.py",
+        "if format_version > CURRENT:",
+        "if False:",
+        "engine --sqlite -- tests/engine/behaviour/test_formats.py",
+    ),
+    "hung-transaction": Guard(
+        "execution/apply.py",
+        "backend_for(alias).end_transaction(claim.token)",
         "pass",
-        "workers --postgres -- tests/workers/test_promises.py -k row_locks",
+        "workers --postgres -- tests/workers/test_promises.py -n0 -k row_locks",
     ),
     "marker": Guard(
-        "engine/sweep.py",
-        "mark.drained_to - GRACE for",
-        "now - GRACE for",
-        "workers --postgres -- tests/workers -k backlog",
+        "recovery/lost_messages.py",
+        "drained_to - GRACE for",
+        "runtime.current.now() - GRACE for",
+        "workers --postgres -- tests/workers/test_sweep.py tests/workers/test_outages.py -n0 -k not_sent_again",
     ),
 }
 
@@ -65,7 +74,14 @@ def failing_test(guard):
             sys.exit(f"{guard.file} no longer has exactly one {guard.code!r}.")
         path.write_text(source.replace(guard.code, guard.without))
         output = run_tests(folder, *guard.tests.split(), "-x", "-rf").stdout
-        test = next((line.split()[1] for line in output.splitlines() if line.startswith("FAILED tests/")), None)
+        test = next(
+            (
+                line.removeprefix("FAILED ").partition(" - ")[0]
+                for line in output.splitlines()
+                if line.startswith("FAILED tests/")
+            ),
+            None,
+        )
         path.write_text(source)
         return test if test and run_tests(folder, *guard.tests.split()[:3], test).returncode == 0 else None
 
@@ -75,9 +91,9 @@ def run_tests(folder, *arguments):
 
 
 if __name__ == "__main__":
-    unnoticed = 0
-    for name in sys.argv[1:] or GUARDS:
-        test = failing_test(GUARDS[name])
-        unnoticed += not test
-        print(f"{name}: {test or 'NO TEST FAILED'}", flush=True)
-    sys.exit(bool(unnoticed))
+    names = sys.argv[1:] or list(GUARDS)
+    with ThreadPoolExecutor(3) as pool:  # a test that waits in vain takes minutes, and no CPU
+        tests = list(pool.map(failing_test, [GUARDS[name] for name in names]))
+    for name, test in zip(names, tests, strict=True):
+        print(f"{name}: {test or 'NO TEST FAILED'}")
+    sys.exit(not all(tests))

@@ -6,31 +6,34 @@ from typing import Any
 from celery import current_app
 from django.conf import settings
 from django.core import checks
-from django.db import connections
+from django.db import DEFAULT_DB_ALIAS, connections
 
 from sagas.conf import DEFAULTS
-from sagas.core.plan import ENGINE, Kind, Policy
-from sagas.saga import registry
-from sagas.steps import Remote
+from sagas.core.plan import LOCK, Policy
+from sagas.definition.registry import registry
+from sagas.definition.steps import Remote
+from sagas.storage.backends import backend_for
 
 
 def _policies() -> Iterator[tuple[str, Policy, object]]:
     for saga in registry.values():
         for node, policy, function in saga.calls():
-            if node.kind is not Kind.LOCK:
+            if node.name != LOCK:
                 yield f'Step "{node.name}" of saga "{saga.name}"', policy, function
 
 
 @checks.register("sagas")
 def check_databases(**kwargs: Any) -> list[checks.CheckMessage]:
-    used = {policy.mode: step for step, policy, _ in _policies() if policy.mode} | {ENGINE: "The engine"}
+    used = {policy.database: step for step, policy, _ in _policies() if policy.database} | {
+        DEFAULT_DB_ALIAS: "The engine"
+    }
     found: list[checks.CheckMessage] = []
     for alias, user in used.items():
         if alias not in connections:
             hint = "Add it to DATABASES, or correct atomic=."
             found.append(checks.Error(f'{user} uses the unknown database "{alias}".', hint, id="sagas.E001"))
-        elif (vendor := connections[alias].vendor) not in ("postgresql", "sqlite"):
-            hint = "Use PostgreSQL, or SQLite for trying out."
+        elif not backend_for(alias).is_supported:
+            vendor, hint = connections[alias].vendor, "Use PostgreSQL, or SQLite for trying out."
             found.append(checks.Error(f'{user} uses the {vendor} database "{alias}".', hint, id="sagas.E002"))
     return found
 
@@ -66,10 +69,10 @@ def check_deployment(**kwargs: Any) -> list[checks.CheckMessage]:
         found.append(
             checks.Warning("Celery has no task_time_limit, so a hung step keeps its process.", hint, id="sagas.W002")
         )
-    database = connections[ENGINE]
-    if database.vendor == "sqlite":
+    backend, options = backend_for(), settings.DATABASES[DEFAULT_DB_ALIAS].get("OPTIONS", {})
+    if not backend.has_concurrent_writers:
         found.append(checks.Warning("On SQLite one hung step stops every saga.", "Use PostgreSQL.", id="sagas.W003"))
-    elif not database.settings_dict["OPTIONS"].get("server_side_binding"):
+    if backend.can_prepare_statements and not options.get("server_side_binding"):
         hint = "Add 'server_side_binding': True and 'prepare_threshold': 2 to the database's OPTIONS (psycopg 3)."
         found.append(checks.Info("Sagas run faster with prepared statements.", hint, id="sagas.I001"))
     if (current_app.conf.broker_transport_options or {}).get("ack_emulation", True):

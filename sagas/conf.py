@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.core import checks
 
-from sagas.core.plan import seconds
+from sagas.core.durations import seconds
 from sagas.errors import DefinitionError
 
 DEFAULTS: dict[str, Any] = {

@@ -1,7 +1,5 @@
 """The exceptions that cross the engine's boundary."""
 
-from types import TracebackType
-
 
 class Reject(Exception):
     """Raised by a step to say "refused, and I changed nothing". It is not retried."""
@@ -31,20 +29,16 @@ class DefinitionError(ValueError):
     """A saga is defined in a way that could not keep the engine's promises."""
 
 
+class UnreadableSaga(ValueError):
+    """A saga's stored plan or progress cannot be read."""
+
+
+class NewerFormat(UnreadableSaga):
+    """A newer release wrote the saga, and it is left for that release."""
+
+
 class StepFailed(Exception):
     """What Celery sees of an attempt's error: a summary that any result backend can store."""
-
-    @property
-    def __traceback__(self) -> TracebackType | None:
-        # Only the last frame. Celery copies every frame's line table, which for its own takes a millisecond and 100 kB.
-        last: TracebackType | None = super().__traceback__
-        while last and last.tb_next:
-            last = last.tb_next
-        return last
-
-    @__traceback__.setter
-    def __traceback__(self, value: TracebackType | None) -> None:
-        self.with_traceback(value)
 
 
 class StepRejected(StepFailed):

@@ -3,37 +3,35 @@
 from dataclasses import dataclass, field
 
 from django.db import Error
-from django.db.models import Count, Min, Q, QuerySet
+from django.db.models import Count, Min
 
 from sagas.console import words
-from sagas.core.state import State
-from sagas.engine import broker, outbox, runtime
-from sagas.models import Chore, OutboxEvent, QueueMark, SagaInstance
-from sagas.saga import plan_for
+from sagas.console.listing import TOO_LONG
+from sagas.core.durations import in_words
+from sagas.core.plan import Plan
+from sagas.core.progress import State
+from sagas.definition.registry import plan_of, subscribers
+from sagas.errors import NewerFormat, UnreadableSaga
+from sagas.execution import outbox, runtime
+from sagas.models import OutboxEvent, PeriodicRun, QueueMark, SagaInstance
+from sagas.transport import publishing
 
-PATIENCE = 30  # seconds after which a sweep is stale, a queue unserved, and work overdue
 SAMPLE = 1_000
 
 
 def sweep_age() -> float | None:
     """Seconds since a sweep last began, or None if none has."""
-    began = Chore.objects.filter(name="sweep").values_list("at", flat=True).first()
+    began = PeriodicRun.objects.filter(name="sweep").values_list("at", flat=True).first()
     return None if began is None else _since(began)
 
 
 def broker_answers() -> bool:
     """Whether the broker answers now. Takes about a second at most."""
-    return broker.answers()
+    return publishing.queue_length("") is not None
 
 
 def open_by_state() -> dict[str, int]:
     return dict(SagaInstance.objects.open().values_list("state").annotate(count=Count("*")).order_by("state"))
-
-
-def overdue() -> QuerySet[SagaInstance]:
-    """Sagas that the sweep or a worker should have seen to some time ago."""
-    before = runtime.current.now() - PATIENCE
-    return SagaInstance.objects.filter(Q(due_at__lt=before) | Q(queued_at__lt=before))
 
 
 @dataclass
@@ -45,11 +43,11 @@ class Queue:
 
     @property
     def unserved(self) -> bool:
-        return self.silence > PATIENCE
+        return self.silence > TOO_LONG
 
     @property
     def late(self) -> bool:
-        return self.oldest > PATIENCE
+        return self.oldest > TOO_LONG
 
 
 @dataclass
@@ -66,7 +64,7 @@ class Health:
 
     @property
     def sweep_is_stale(self) -> bool:
-        return self.sweep_age is None or self.sweep_age > PATIENCE
+        return self.sweep_age is None or self.sweep_age > TOO_LONG
 
     def faults(self, *, thorough: bool = False) -> list[str]:
         """What keeps sagas from running, each with its remedy. `thorough` reads every open saga's plan."""
@@ -74,19 +72,19 @@ class Health:
         if not broker_answers():
             found.append("The broker does not answer. Sagas are safe in the database, and go on when it is back.")
         if self.sweep_is_stale:
-            last = "has never run" if self.sweep_age is None else f"last ran {words.span(self.sweep_age)} ago"
+            last = "has never run" if self.sweep_age is None else f"last ran {in_words(self.sweep_age)} ago"
             found.append(f"The sweep {last}, so retries and timeouts wait. Check beat, and its queue's worker.")
         found += [
             f"Nobody serves {words.queue(queue.name)}, or its backlog is long: nothing new has come through for "
-            f"{words.span(queue.silence)}. Start a worker for it."
+            f"{in_words(queue.silence)}. Start a worker for it."
             for queue in self.queues
             if queue.unserved
         ]
         for alias, age in self.unrelayed.items():
             if age is None:
                 found.append(f'Database "{alias}" does not answer, so its events wait.')
-            elif age > PATIENCE:
-                found.append(f'An event in database "{alias}" has waited {words.span(age)} for the sweep to relay it.')
+            elif age > TOO_LONG:
+                found.append(f'An event in database "{alias}" has waited {in_words(age)} for the sweep to relay it.')
         return found + _unknown_steps(thorough)
 
 
@@ -102,7 +100,7 @@ def check() -> Health:
     ]
     timer = _since(sagas.aggregate(oldest=Min("due_at"))["oldest"])
     health = Health(open_by_state(), sweep_age(), max([timer, *(queue.oldest for queue in queues)]), queues)
-    for alias in outbox.databases() if outbox.subscribers() else ():
+    for alias in outbox.databases() if subscribers() else ():
         left = OutboxEvent.objects.using(alias).filter(relayed__in=[False])
         try:
             oldest = left.aggregate(oldest=Min("created_at"))["oldest"]
@@ -118,21 +116,31 @@ def _unknown_steps(thorough: bool) -> list[str]:
         latest = SagaInstance.objects.filter(queued_at__isnull=False).order_by("-queue", "-queued_at")
         sagas = SagaInstance.objects.filter(id__in=latest.values("id")[:SAMPLE])
     unknown: dict[str, set[str]] = {}
-    for type, text in sagas.values_list("type", "plan").distinct():
+    newer = []
+    for type, text, format_version in sagas.values_list("type", "plan", "format_version").distinct():
         try:
-            plan = plan_for(type, text)
-        except (ValueError, IndexError):  # the sweep makes such a saga FAILED
+            if lacking := _lacking(plan_of(type, text, format_version)):
+                unknown.setdefault(type, set()).update(lacking)
+        except NewerFormat:
+            newer = ["A newer release has written open sagas, which this one cannot run. They wait for its workers."]
+        except UnreadableSaga:  # the sweep makes such a saga FAILED
             continue
-        for at, node in enumerate(plan.nodes):
-            for undo in (False, True) if node.undo else () if node.passive else (False,):
-                if not plan.knows(at, undo):
-                    unknown.setdefault(type, set()).add(words.label(node.name, undo))
-                    break
-    return [
+    return newer + [
         f'Open sagas of type "{type}" name steps that this code lacks: {words.series(sorted(steps))}. '
         "Bring them back, in retired= if new sagas should not run them."
         for type, steps in sorted(unknown.items())
     ]
+
+
+def _lacking(plan: Plan) -> list[str]:
+    """The calls for which this process has no function."""
+    lacking = []
+    for index, node in enumerate(plan.nodes):
+        if node.rules.needs_worker and not plan.knows(index, undo=False):
+            lacking.append(words.label(node.name))
+        elif node.undo and not plan.knows(index, undo=True):
+            lacking.append(words.label(node.name, undo=True))
+    return lacking
 
 
 def _since(moment: float | None) -> float:

@@ -4,15 +4,15 @@ import json
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from uuid import UUID
 
-from django.db import models
+from django.db import DEFAULT_DB_ALIAS, models
 from django.db.models import Q
 
-from sagas import values
-from sagas.core.happenings import Event
-from sagas.core.plan import ENGINE, Plan
-from sagas.core.state import ENDED, Progress, State
-from sagas.core.view import StepView, view
-from sagas.saga import input_type, plan_for
+from sagas.core.history import EntryType
+from sagas.core.plan import ON_END, Plan
+from sagas.core.progress import ENDED, Progress, State
+from sagas.core.status import StepStatus, step_statuses
+from sagas.definition import registry
+from sagas.serialization import values
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 M = TypeVar("M", bound=models.Model)
 
 INPUT_COLUMNS = ("context", "input_json")  # lists defer them: an input may be a megabyte
-SETBACKS = (Event.FAILED.value, Event.TIMED_OUT.value, Event.CRASHED.value, Event.REJECTED.value)
+FAILURES = tuple(each.value for each in (EntryType.FAILED, EntryType.TIMED_OUT, EntryType.CRASHED, EntryType.REJECTED))
 
 
 class EngineManager(models.Manager[M]):
     """Reads where the engine writes, whatever the host's routers say: a replica would lag."""
 
     def get_queryset(self) -> models.QuerySet[M]:
-        return super().get_queryset().using(ENGINE)
+        return super().get_queryset().using(DEFAULT_DB_ALIAS)
 
 
 class SagaQuerySet(models.QuerySet["SagaInstance"]):
@@ -54,7 +54,7 @@ class SagaInstance(models.Model):
     reason = models.TextField()
     last_error = models.TextField()
     context = models.JSONField(null=True)  # the input, written once, for people and queries
-    input_json = models.TextField(null=True)  # the input exactly as steps see it; null in a row of format 1
+    input_json = models.TextField(null=True)  # the input exactly as steps see it; null if release 0.1.0 started it
     input_digest = models.TextField(null=True)  # of a typed input as it was given, to know a repeat under the key
     started_at = models.DateTimeField()
     updated_at = models.DateTimeField()
@@ -62,7 +62,9 @@ class SagaInstance(models.Model):
 
     plan = models.TextField()
     progress = models.TextField()
-    version = models.BigIntegerField()
+    format_version = models.SmallIntegerField(db_default=1)  # of those two: see `sagas.formats`
+    version = models.BigIntegerField()  # of the row: each write adds one, and expects the one that it read
+    is_running = models.BooleanField(db_default=False)  # a worker has claimed one of its calls
 
     # What the sweep looks for, in seconds since the epoch so that no time zone can bend them.
     due_at = models.FloatField(null=True)
@@ -96,6 +98,7 @@ class SagaInstance(models.Model):
             models.Index(fields=["state", "id"], condition=~Q(state__in=ENDED), name="saga_open"),
             models.Index(fields=["state", "ended_at"], condition=Q(ended_at__isnull=False), name="saga_ended"),
             models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="saga_due"),
+            models.Index(fields=["is_running"], condition=Q(is_running=True), name="saga_running"),
             models.Index(fields=["queue", "queued_at"], condition=Q(queued_at__isnull=False), name="saga_queued"),
             models.Index(
                 fields=["parent", "parent_step", "ended_at"], condition=Q(parent__isnull=False), name="saga_children"
@@ -111,7 +114,9 @@ class SagaInstance(models.Model):
     @property
     def input(self) -> Any:
         """The input, as the steps see it."""
-        return input_type(self.type).load(self.input_json or json.dumps(self.context), exact=bool(self.input_json))
+        return registry.input_type_of(self.type).load(
+            self.input_json or json.dumps(self.context), exact=bool(self.input_json)
+        )
 
     @property
     def history(self) -> models.QuerySet["HistoryEntry"]:
@@ -124,28 +129,35 @@ class SagaInstance(models.Model):
         return {step: values.load(text) for step, text in HistoryEntry.results(self.id).items()}
 
     @property
-    def steps(self) -> list[StepView]:
+    def steps(self) -> list[StepStatus]:
         """The plan's steps in order, each with its state."""
-        return view(*self.decode(), self.history.values_list("step", "event", "compensation"))
+        return [step for step in self.statuses() if step.node.rules.is_listed]
+
+    def statuses(self) -> list[StepStatus]:
+        """As `steps`, with the taking of the locks and `on_end`."""
+        return step_statuses(*self.decode(), self.history.values_list("step", "event", "compensation"))
 
     def decode(self) -> tuple[Plan, Progress]:
-        return plan_for(self.type, self.plan), Progress.load(self.progress)
+        """Raises `UnreadableSaga`."""
+        return registry.decode(self.type, self.plan, self.progress, self.format_version)
+
+    # These four are a way into the engine, which is built on this module, so they import it as they are called.
 
     def cancel(self, reason: str = "cancelled", *, actor: str = "", note: str = "") -> bool:
         """Undo the saga, in the caller's transaction. True always means that it will not complete."""
-        from sagas.engine import operations
+        from sagas.execution import operations
 
         return operations.cancel(self, reason, actor, note)
 
     def signal(self, name: str, payload: object = None, *, actor: str = "", note: str = "") -> bool:
         """Give a `WaitFor` its payload, in the caller's transaction. False for a repeat, or when it is too late."""
-        from sagas.engine import operations
+        from sagas.execution import operations
 
         return operations.signal(self, name, payload, actor, note)
 
     def resume(self, *, actor: str = "", note: str = "") -> None:
         """Give a FAILED saga's stuck call a new budget under the same key, or raise `NotAllowed`."""
-        from sagas.engine import operations
+        from sagas.execution import operations
 
         operations.resume(self, actor, note)
 
@@ -154,7 +166,7 @@ class SagaInstance(models.Model):
 
         True records success. False makes a pivot compensate, and retries anything else under a new key.
         """
-        from sagas.engine import operations
+        from sagas.execution import operations
 
         operations.resolve(self, step, happened, result, actor, note)
 
@@ -172,11 +184,12 @@ class HistoryEntry(models.Model):
     # No constraint: the statement that writes an entry has just updated its saga.
     saga = models.ForeignKey(SagaInstance, models.CASCADE, related_name="+", db_constraint=False, db_index=False)
     at = models.DateTimeField()
-    event = models.TextField(choices=[(event.value, event.replace("_", " ")) for event in Event])
+    event = models.TextField(choices=[(event.value, event.replace("_", " ")) for event in EntryType])
     step = models.TextField()
+    turn = models.IntegerField(db_default=0)  # of the loop around the step
     compensation = models.BooleanField()
     attempt = models.IntegerField()
-    mode = models.TextField()
+    mode = models.TextField()  # the database of an atomic attempt
     seconds = models.FloatField(null=True)
     result_json = models.TextField(null=True)
     error = models.TextField()
@@ -192,7 +205,7 @@ class HistoryEntry(models.Model):
         default_permissions = ()
         indexes = (
             models.Index(fields=["saga", "step"], name="saga_history_by_step"),
-            models.Index(fields=["event", "at"], condition=Q(event__in=SETBACKS), name="saga_history_setbacks"),
+            models.Index(fields=["event", "at"], condition=Q(event__in=FAILURES), name="saga_history_setbacks"),
         )
 
     def __str__(self) -> str:
@@ -207,8 +220,8 @@ class HistoryEntry(models.Model):
     @classmethod
     def outcomes(cls) -> models.QuerySet["HistoryEntry"]:
         """The entries that hold the results of users' actions."""
-        found = cls.objects.filter(compensation=False, event__in=(Event.SUCCEEDED.value, Event.SKIPPED.value))
-        return found.exclude(step__contains=":").exclude(step="on_end").order_by("id")
+        found = cls.objects.filter(compensation=False, event__in=(EntryType.SUCCEEDED.value, EntryType.SKIPPED.value))
+        return found.exclude(step__contains=":").exclude(step=ON_END).order_by("id")
 
     @classmethod
     def results(cls, saga: UUID, steps: "Iterable[str] | None" = None) -> dict[str, str]:
@@ -217,7 +230,7 @@ class HistoryEntry(models.Model):
 
 
 class Lock(models.Model):
-    """A saga's wish for a name. The oldest waiter gets it next."""
+    """A saga's request for a lock. The oldest waiter gets it next."""
 
     name = models.TextField()
     saga = models.ForeignKey(SagaInstance, models.DO_NOTHING, related_name="locks", db_constraint=False)
@@ -253,16 +266,16 @@ class QueueMark(models.Model):
         return self.name
 
 
-class Chore(models.Model):
+class PeriodicRun(models.Model):
     """When some periodic work last began, so that any number of processes share one turn."""
 
     name = models.TextField(primary_key=True)
     at = models.FloatField()
 
-    objects = EngineManager["Chore"]()
+    objects = EngineManager["PeriodicRun"]()
 
     class Meta:
-        db_table = "saga_chore"
+        db_table = "saga_periodic_run"
         default_permissions = ()
 
     def __str__(self) -> str:
@@ -309,11 +322,11 @@ class Notice(models.Model):
 
 
 class Barrier(models.Model):
-    """In every database: whether an `atomic="alias"` call landed there. It commits with the call's effect."""
+    """In every database: whether an `atomic="alias"` call committed there. It commits with the call's effect."""
 
     key = models.TextField(primary_key=True)
-    result_json = models.TextField(null=True)  # null until it lands
-    barred_to = models.IntegerField()  # attempts up to this number may no longer land
+    result_json = models.TextField(null=True)  # null until an attempt commits
+    barred_to = models.IntegerField()  # attempts up to this number may no longer commit
 
     class Meta:
         db_table = "saga_barrier"
@@ -332,7 +345,7 @@ class OutboxEvent(models.Model):
     type = models.CharField(max_length=255)
     payload = models.JSONField(null=True)
 
-    payload_json = models.TextField(null=True)  # exactly as subscribers see it; null in a row of format 1
+    payload_json = models.TextField(null=True)  # exactly as subscribers see it; null if release 0.1.0 published it
     cause = models.UUIDField(null=True)  # the saga that published it
     path = models.JSONField(default=list)  # the names of the events that led to it
     created_at = models.DateTimeField()

@@ -18,4 +18,4 @@ class ChaosConfig(AppConfig):
     def ready(self) -> None:
         """The one change to the code under test: no attempt has the default minute, which each kill would cost."""
         written = Plan.policy
-        Plan.policy = lambda self, at, undo: hurried(written(self, at, undo))  # type: ignore[method-assign]
+        Plan.policy = lambda self, index, undo: hurried(written(self, index, undo))  # type: ignore[method-assign]

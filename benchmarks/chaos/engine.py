@@ -11,7 +11,7 @@ from benchmarks.chaos.judge import COMPLETED, Case
 from benchmarks.chaos.project import sagas
 from benchmarks.chaos.project.effects import query
 from benchmarks.chaos.subject import Subject, out_of_attempts, persist
-from sagas.core.happenings import Event
+from sagas.core.history import EntryType
 from sagas.events import publish
 from sagas.models import HistoryEntry, Lock, SagaInstance
 
@@ -96,7 +96,7 @@ class Engine(Subject):
             yield from query(alias, provider.TOTALS)
 
     def excused(self) -> Iterable[int]:
-        late = SagaInstance.objects.filter(id__in=HistoryEntry.objects.filter(event=Event.DEADLINE).values("saga"))
+        late = SagaInstance.objects.filter(id__in=HistoryEntry.objects.filter(event=EntryType.DEADLINE).values("saga"))
         return [saga.input["number"] for saga in (*late, *out_of_attempts())]
 
     def mismatches(self) -> list[str]:

@@ -16,15 +16,15 @@ from django.db.models import Count
 
 from benchmarks.chaos import provider
 from benchmarks.chaos.judge import Case
-from sagas.console.report import keys
-from sagas.core.happenings import Event
-from sagas.core.state import Phase
+from sagas.console.facts import keys
+from sagas.core.history import EntryType
+from sagas.core.phases import Phase
 from sagas.errors import NotAllowed
 from sagas.models import HistoryEntry, OutboxEvent, SagaInstance
 
 T = TypeVar("T")
 OUTAGES = (db.OperationalError, db.InterfaceError, psycopg.OperationalError)
-FAILURES = [event.value for event in (Event.FAILED, Event.TIMED_OUT, Event.CRASHED)]
+FAILURES = [event.value for event in (EntryType.FAILED, EntryType.TIMED_OUT, EntryType.CRASHED)]
 
 
 def persist(request: Callable[[], T], patience: float = 300) -> T:
@@ -101,15 +101,15 @@ class Subject(ABC):
         """See to FAILED sagas as a person would: resume what is safe to repeat, and look up the rest."""
         for saga in SagaInstance.objects.failed():
             plan, progress = saga.decode()
-            for at, call in progress.calls.items():
+            for call in progress.calls:
                 if call.phase is not Phase.STUCK:
                     continue
                 self.helped.add(saga.id)
-                name = plan.nodes[at].name
-                if call.failures < call.budget and not call.rejected:
+                name = plan.nodes[call.id.node].name
+                if call.failures < call.claim.max_attempts and not call.rejected:
                     self.needless.add(f"{saga} was FAILED though {name} had attempts left: {saga.last_error}")
                 with suppress(NotAllowed):  # a late result got there first
-                    if call.unknown and not call.undo and (call.budget == 1 or call.rejected):
+                    if call.unknown_attempts and not call.undo and (call.claim.max_attempts == 1 or call.rejected):
                         (shown,) = keys(saga)  # what the admin shows
                         saga.resolve(name, self.happened(saga, name, shown["key"]))
                     else:
@@ -121,7 +121,7 @@ class Subject(ABC):
     def interruptions(self) -> int:
         """How many attempts crashed or passed their timeout: a run with none would prove little."""
         return HistoryEntry.objects.filter(
-            event__in=(Event.TIMED_OUT.value, Event.CRASHED.value), attempt__gt=0
+            event__in=(EntryType.TIMED_OUT.value, EntryType.CRASHED.value), attempt__gt=0
         ).count()
 
 
@@ -133,5 +133,5 @@ def out_of_attempts() -> Iterable[Any]:
     for saga, step, failures in counts:
         plan = sagas[saga].decode()[0]
         at = plan.index[step]
-        if at <= plan.pivot and at != plan.end and failures >= plan.retry(at, False).attempts:
+        if at <= plan.pivot and at != plan.on_end and failures >= plan.retry(at, False).attempts:
             yield sagas[saga]

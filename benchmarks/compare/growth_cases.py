@@ -12,8 +12,9 @@ run = Run()
 from django.db import transaction  # noqa: E402
 
 from benchmarks.compare import shapes  # noqa: E402
-from sagas.engine import sweep  # noqa: E402
 from sagas.events import publish  # noqa: E402
+from sagas.events.relay import relay_leftovers  # noqa: E402
+from sagas.recovery import sweep  # noqa: E402
 
 NEW_ID = "gen_random_uuid()"
 OLD_ID = "(lpad(to_hex(n), 12, '0') || right(replace(gen_random_uuid()::text, '-', ''), 20))::uuid"  # in order of age
@@ -78,7 +79,7 @@ def events():
                 publish("Ping", time.time(), correlation="ping")
             time.sleep(0.02)
         latency = statistics.median(shapes.heard()[-150:]) / 1000
-        relay = statistics.median(seconds(lambda: sweep.relay_leftovers(time.time()), lambda: True) for _ in range(99))
+        relay = statistics.median(seconds(lambda: relay_leftovers(time.time()), lambda: True) for _ in range(99))
         return f"from publish to subscriber {latency:.1f} ms, the sweep's relay {relay * 1000:.2f} ms"
 
     before = measure()

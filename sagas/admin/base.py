@@ -50,4 +50,4 @@ class Pages(ModelAdmin):
 
 
 def bulk_actions(request: HttpRequest) -> list[Action]:
-    return [action for action in ACTIONS.values() if action.plain and request.user.has_perm(action.permission)]
+    return [action for action in ACTIONS.values() if action.simple_request and request.user.has_perm(action.permission)]

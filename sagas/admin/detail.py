@@ -13,20 +13,20 @@ from django.http import HttpRequest
 
 from sagas.admin import drawing
 from sagas.admin.base import Pages
-from sagas.console import actions, report, words
-from sagas.core.happenings import Event
-from sagas.core.state import State
-from sagas.engine import outbox
+from sagas.console import actions, facts, words
+from sagas.core.history import EntryType
+from sagas.core.progress import State
+from sagas.definition.registry import definition_of
+from sagas.execution import outbox
 from sagas.models import INPUT_COLUMNS, HistoryEntry, OutboxEvent, SagaInstance
-from sagas.monitoring.retention import host_relations
-from sagas.saga import definition
+from sagas.recovery.retention import host_relations
 
 ENTRIES = 100
 CHILDREN = 10
 
 
 @dataclass
-class Moment:
+class TimelineEntry:
     entry: HistoryEntry
     step: str
     event: str
@@ -36,24 +36,24 @@ class Moment:
 
 
 def context(pages: Pages, request: HttpRequest, saga: SagaInstance) -> dict[str, Any]:
-    both, legal = report.decoded(saga), actions.legal(saga)
+    row, legal = facts.readable_row(saga), actions.legal(saga)
     offered = [(action, forecast.effect) for action, forecast in legal.items() if not forecast.refusal]
     permitted = [(action, effect) for action, effect in offered if request.user.has_perm(action.permission)]
     family = SagaInstance.objects.filter(parent=saga.id).defer(*INPUT_COLUMNS)
     urgency = Case(When(state=State.FAILED.value, then=0), When(ended_at=None, then=1), default=2)
     return {
         "saga": saga,
-        "plan": both and drawing.draw(saga, *both),
-        "deadline": both and both[1].can_turn_back and both[1].deadline and words.when(both[1].deadline),
-        "past_pivot": both and both[1].committed and not saga.ended_at,
+        "plan": row and drawing.draw(saga, row.plan),
+        "deadline": row and row.progress.can_turn_back and row.progress.deadline and words.when(row.progress.deadline),
+        "past_pivot": row and row.progress.past_pivot and not saga.ended_at,
         "actions": permitted,
         "forbidden": [action.title for action, effect in offered if (action, effect) not in permitted],
         "no_resume": saga.state == State.FAILED and legal[actions.RESUME].refusal,
-        "input": report.mask(saga.context),
-        "results": report.results(saga),
-        "locks": report.locks(saga),
+        "input": facts.mask(saga.context),
+        "results": facts.results(saga),
+        "locks": facts.locks(saga),
         "parent": SagaInstance.objects.filter(id=saga.parent_id).first() if saga.parent_id else None,
-        "family": report.children(saga),
+        "family": facts.children(saga),
         "children": family.order_by(urgency, "position")[:CHILDREN],
         "related": list(_related(pages, request, saga)),
         "correlation": _correlation(saga),
@@ -69,16 +69,16 @@ def _timeline(pages: Pages, request: HttpRequest, saga: SagaInstance) -> dict[st
     longest = max((entry.seconds or 0 for entry in entries), default=0) or 1
     tasks = _task_results(pages, request, [entry.task_id for entry in entries if entry.task_id])
 
-    def moment(entry: HistoryEntry) -> Moment:
-        event, result = entry.event.replace("_", " "), report.result(entry)
-        if entry.event == Event.RESOLVED:
+    def shown(entry: HistoryEntry) -> TimelineEntry:
+        event, result = entry.event.replace("_", " "), facts.result(entry)
+        if entry.event == EntryType.RESOLVED:
             event, result = f"resolved: {'happened' if result else 'did not happen'}", None
         share = max(round((entry.seconds or 0) * 100 / longest), 2)
-        return Moment(
+        return TimelineEntry(
             entry, words.label(entry.step, entry.compensation), event, result, share, tasks.get(entry.task_id, "")
         )
 
-    return {"timeline": list(map(moment, entries)), "earlier": len(latest) > ENTRIES and entries[0].id, "paged": before}
+    return {"timeline": list(map(shown, entries)), "earlier": len(latest) > ENTRIES and entries[0].id, "paged": before}
 
 
 def _task_results(pages: Pages, request: HttpRequest, task_ids: list[str]) -> dict[str, str]:
@@ -108,7 +108,7 @@ def _visible(
 
 def _correlation(saga: SagaInstance) -> str:
     """The flow of events that this saga is part of, if it can be told."""
-    code = definition(saga.type)
+    code = definition_of(saga.type)
     if code and code.listens_to and isinstance(saga.context, dict):
         return str(saga.context.get("correlation", ""))
     own = saga.key or str(saga.id)

@@ -4,14 +4,11 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from sagas.console import words
-from sagas.core.happenings import Event
-from sagas.core.plan import Kind, Plan
-from sagas.core.state import Phase, Progress
-from sagas.core.view import view
+from sagas.core.plan import Plan
+from sagas.core.status import StepStatus
 from sagas.models import SagaInstance
 
-MOST = 150  # cards drawn of a very long plan, around the step in hand
-PHASES = {Phase.QUEUED: "queued", Phase.BACKOFF: "retrying", Phase.STUCK: "stuck"}
+MAX_CARDS = 150  # of a very long plan, around the step in hand
 
 
 @dataclass
@@ -36,31 +33,18 @@ class Drawing:
     after: int
 
 
-def draw(instance: SagaInstance, plan: Plan, progress: Progress) -> Drawing:
-    history = list(instance.history.values_list("step", "event", "compensation"))
-    states = {step: "succeeded" for step, event, _ in history if event == Event.SUCCEEDED}  # of the locks and on_end
-    states |= {step.name: step.state for step in view(plan, progress, history)}
-    latest = {step: event for step, event, _ in history if event != Event.SKIPPED}
-    shown = [at for at, node in enumerate(plan.nodes) if node.kind is not Kind.GATE]
-    focus = min(progress.calls, default=0)
-    first = max(min(sum(at < focus for at in shown) - MOST // 2, len(shown) - MOST), 0)
+def draw(instance: SagaInstance, plan: Plan) -> Drawing:
+    steps = instance.statuses()
+    in_hand = next((position for position, step in enumerate(steps) if step.call), 0)
+    first = max(min(in_hand - MAX_CARDS // 2, len(steps) - MAX_CARDS), 0)
+    cards = [_card(plan, step) for step in steps[first : first + MAX_CARDS]]
+    return Drawing(_nest(cards, 0), first, len(steps) - first - len(cards))
 
-    def card(at: int) -> Card:
-        node, gated = plan.nodes[at], at > 0 and plan.nodes[at - 1].kind is Kind.GATE
-        state = states.get(node.name, "pending")
-        if call := progress.calls.get(at) or (progress.calls.get(at - 1) if gated else None):
-            state = "stuck" if call.blocked else PHASES.get(call.phase, call.phase.value)
-            state = f"undo {state}" if call.undo else state
-        elif state == "failed" and latest[node.name] in (Event.REJECTED, Event.INTERRUPTED):
-            state = latest[node.name]
-        elif state == "pending" and (progress.ended or (progress.cause and node.kind is not Kind.END)):
-            state = "not run"
-        traits = [*words.traits(plan, at), *["conditional"] * gated]
-        undo = words.undo_name(plan, at) if node.undo else ""
-        return Card(words.label(node.name), state, traits, undo, node.branch, bool(call))
 
-    cards = [card(at) for at in shown[first : first + MOST]]
-    return Drawing(_nest(cards, 0), first, len(shown) - first - len(cards))
+def _card(plan: Plan, step: StepStatus) -> Card:
+    traits = words.traits(plan, step.index) + (["conditional"] if plan.has_condition(step.index) else [])
+    undo = words.undo_name(plan, step.index) if step.node.undo else ""
+    return Card(words.label(step.name), step.detail, traits, undo, step.node.branch, in_hand=bool(step.call))
 
 
 def _nest(cards: list[Card], depth: int) -> list[Card | Fork]:

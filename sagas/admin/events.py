@@ -6,22 +6,22 @@ from dataclasses import dataclass
 from django.db import Error
 from django.http import HttpRequest, HttpResponse
 
-from sagas import values
 from sagas.admin.base import Pages
 from sagas.admin.sagas import MAX_BULK
-from sagas.console import actions, report, traffic
-from sagas.core.happenings import Resume
-from sagas.core.state import State
-from sagas.engine import outbox
+from sagas.console import actions, facts, traffic
+from sagas.core.progress import State
+from sagas.core.triggers import Resume
+from sagas.definition.registry import subscribers
 from sagas.errors import InvalidValue
 from sagas.events import Delivery, Occurrence, trace
 from sagas.models import INPUT_COLUMNS, SagaInstance
+from sagas.serialization.text import clean
 
 ROWS = 400
 
 
 @dataclass
-class Row:
+class TreeLine:
     """The tree is drawn from a flat list, since a cycle is deeper than templates may recurse."""
 
     depth: int
@@ -36,7 +36,7 @@ class Row:
 
 class EventAdmin(Pages):
     def index(self, request: HttpRequest) -> HttpResponse:
-        correlation = values.clean(request.GET.get("correlation", ""), 1_000)
+        correlation = clean(request.GET.get("correlation", ""), 1_000)
         try:
             return self._flow(request, correlation) if correlation.strip() else self._listeners(request)
         except InvalidValue as error:
@@ -49,7 +49,7 @@ class EventAdmin(Pages):
         published = traffic.seen_publishing(events)
         listeners = sorted(
             (event, saga.name, getattr(saga, "on_reject", None), published.get(saga.name, ()))
-            for saga in outbox.subscribers()
+            for saga in subscribers()
             for event in saga.listens_to
         )
         return self.render(request, "events", "Events", listeners=listeners, events=events[:30])
@@ -61,7 +61,7 @@ class EventAdmin(Pages):
         failed = [row.saga for row in rows if row.saga and row.saga.state == State.FAILED]
         resumable = [saga for saga in failed[:MAX_BULK] if not actions.forecast(saga, Resume()).refusal]
         for row in rows[:ROWS]:
-            row.payload = row.event and report.mask(row.event.payload)
+            row.payload = row.event and facts.mask(row.event.payload)
         return self.render(
             request,
             "flow",
@@ -75,11 +75,11 @@ class EventAdmin(Pages):
         )
 
 
-def _flatten(parts: list[Occurrence] | list[Delivery], depth: int) -> Iterator[Row]:
+def _flatten(parts: list[Occurrence] | list[Delivery], depth: int) -> Iterator[TreeLine]:
     for part in parts:
         if isinstance(part, Occurrence):
-            yield Row(depth, event=part)
+            yield TreeLine(depth, event=part)
             yield from _flatten(part.deliveries, depth + 1)
         else:
-            yield Row(depth, saga=part.instance)
+            yield TreeLine(depth, saga=part.instance)
             yield from _flatten(part.events, depth + 1)

@@ -5,9 +5,9 @@ from typing import Any
 from django import forms
 
 from sagas.console import actions, words
-from sagas.core import happenings as h
-from sagas.engine.operations import MAX_NOTE
+from sagas.core import triggers
 from sagas.errors import InvalidValue
+from sagas.execution.operations import MAX_NOTE
 from sagas.models import SagaInstance
 
 
@@ -40,14 +40,14 @@ class ReasonForm(forms.Form):
     def fit(self, instance: SagaInstance) -> None:
         """Offer the choices that this saga has now."""
 
-    def request(self, actor: str) -> h.Request:
+    def request(self, actor: str) -> triggers.Request:
         request = self.ask()
         request.actor, request.note = actor, self.cleaned_data["reason"]
         return request
 
-    def ask(self) -> h.Request:
-        assert self.action.plain
-        return self.action.plain()
+    def ask(self) -> triggers.Request:
+        assert self.action.simple_request
+        return self.action.simple_request()
 
 
 class ResolveForm(ReasonForm):
@@ -60,7 +60,7 @@ class ResolveForm(ReasonForm):
         choices, stuck = [], actions.stuck_steps(instance)
         for step, undo in stuck:
             for happened, found in ((True, "happened, or I did it by hand"), (False, "did not happen")):
-                forecast = actions.forecast(instance, h.Resolve(step, happened, "true"))
+                forecast = actions.forecast(instance, triggers.Resolve(step, happened, "true"))
                 if not forecast.refusal:
                     told = f"“{words.label(step, undo)}” {found}. {forecast.effect}"
                     choices.append((f"{'yes' if happened else 'no'}:{step}", told))
@@ -68,9 +68,9 @@ class ResolveForm(ReasonForm):
         if all(undo for _, undo in stuck):
             del self.fields["result"]
 
-    def ask(self) -> h.Request:
+    def ask(self) -> triggers.Request:
         answer, _, step = self.cleaned_data["finding"].partition(":")
-        return h.Resolve(step, answer == "yes", self.cleaned_data.get("result", "null"))
+        return triggers.Resolve(step, answer == "yes", self.cleaned_data.get("result", "null"))
 
 
 class SignalForm(ReasonForm):
@@ -83,8 +83,8 @@ class SignalForm(ReasonForm):
         self.fields["name"].choices = choices  # type: ignore[attr-defined]
         self.fields["name"].initial = choices[0][0] if len(waits) == 1 else None
 
-    def ask(self) -> h.Request:
-        return h.Signal(self.cleaned_data["name"], self.cleaned_data["payload"])
+    def ask(self) -> triggers.Request:
+        return triggers.Signal(self.cleaned_data["name"], self.cleaned_data["payload"])
 
 
 FORMS = {actions.RESOLVE: ResolveForm, actions.SIGNAL: SignalForm}

@@ -11,17 +11,18 @@ from django.core.exceptions import BadRequest, PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, JsonResponse, QueryDict
 from django.urls import URLPattern
 
-from sagas import health, values
+from sagas import health
 from sagas.admin import detail
 from sagas.admin.base import Pages, bulk_actions
 from sagas.admin.forms import FORMS, ReasonForm
-from sagas.console import actions, listing, report, words
+from sagas.console import actions, facts, listing, words
 from sagas.console.actions import ACTIONS, Action, Forecast
-from sagas.core.happenings import Request
-from sagas.core.state import ENDED, State
+from sagas.core.progress import ENDED, State
+from sagas.core.triggers import Request
+from sagas.definition.registry import registry
 from sagas.errors import InvalidValue, NotAllowed
 from sagas.models import INPUT_COLUMNS, SagaInstance
-from sagas.saga import registry
+from sagas.serialization.text import clean
 
 MAX_BULK = 500
 
@@ -62,7 +63,7 @@ class SagaAdmin(Pages):
     def download(self, request: HttpRequest, object_id: str) -> HttpResponse:
         saga = _find(object_id)
         headers = {"Content-Disposition": f'attachment; filename="saga-{saga.id}.json"'}
-        return JsonResponse(report.whole(saga), json_dumps_params={"indent": 2}, headers=headers)
+        return JsonResponse(facts.whole(saga), json_dumps_params={"indent": 2}, headers=headers)
 
     def act(self, request: HttpRequest, object_id: str, name: str) -> HttpResponse:
         action, saga = _permitted(request, name), _find(object_id)
@@ -92,7 +93,7 @@ class SagaAdmin(Pages):
         if request.method != "POST":
             return back
         action = _permitted(request, request.POST.get("action", ""))
-        if not action.plain:
+        if not action.simple_request:
             raise BadRequest(f"{action.title} takes one saga at a time.")
         seen = dict(line.strip().partition(" ")[::2] for line in request.POST.get("seen", "").strip().splitlines())
         if request.POST.get("all"):
@@ -107,7 +108,7 @@ class SagaAdmin(Pages):
         if done := form.is_valid():
             outcomes = _apply(sagas, form.request(request.user.get_username()), seen)
         else:
-            outcomes = {saga.id: actions.forecast(saga, action.plain()) for saga in sagas}
+            outcomes = {saga.id: actions.forecast(saga, action.simple_request()) for saga in sagas}
         rows = sorted(((saga, outcomes[saga.id]) for saga in sagas), key=lambda row: not row[1].refusal)
         skipped = Counter(outcome.refusal for _, outcome in rows if outcome.refusal)
         skipped += Counter({"It no longer exists.": len(set(ids)) - len(sagas)})
@@ -137,10 +138,10 @@ def _apply(sagas: list[SagaInstance], request: Request, seen: dict[str, str]) ->
 
 
 def _select(query: QueryDict, size: int = listing.PAGE) -> tuple[listing.Selection, listing.Page]:
-    given = {field.name: values.clean(query.get(field.name, ""), 1_000) for field in fields(listing.Selection)}
+    given = {field.name: clean(query.get(field.name, ""), 1_000) for field in fields(listing.Selection)}
     selection = listing.Selection(**given)
     try:
-        return selection, selection.page(values.clean(query.get("after", "")), size)
+        return selection, selection.page(clean(query.get("after", "")), size)
     except InvalidValue as error:
         raise BadRequest(str(error)) from None
 

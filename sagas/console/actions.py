@@ -3,25 +3,26 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from uuid import UUID
 
 from django.db.models import Max, OuterRef, QuerySet, Subquery
 from pydantic_core import from_json
 
-from sagas import values
-from sagas.console import report, words
-from sagas.core import happenings as h
-from sagas.core.decide import decide
-from sagas.core.flow import Decision
-from sagas.core.plan import Kind
-from sagas.core.state import Phase
-from sagas.engine import operations, runtime
-from sagas.errors import InvalidValue, NotAllowed
+from sagas.console import facts, words
+from sagas.core import triggers
+from sagas.core.calls import Call
+from sagas.core.decision import Decision
+from sagas.core.phases import ON_A_WORKER, Phase
+from sagas.errors import InvalidValue, NewerFormat, NotAllowed, UnreadableSaga
+from sagas.execution import operations
+from sagas.execution.apply import decide_for
 from sagas.models import INPUT_COLUMNS, HistoryEntry, SagaInstance
+from sagas.serialization import values
+from sagas.storage import store
 
 MOVED_ON = "The saga has moved on since this page was drawn."
 UNREADABLE = "The engine cannot read this saga's row."
+MAX_WAITS = 100  # offered for one saga
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,20 @@ class Action:
     name: str
     title: str
     promise: str
-    plain: type[h.Request] | None = None  # the request, if it needs no details and so can be made in bulk
+    simple_request: type[triggers.Request] | None = None  # if it needs no details, and so can be made in bulk
 
     @property
     def permission(self) -> str:
         return f"sagas.{self.name}_sagainstance"
 
 
-RESUME = Action("resume", "Resume", "Try the stuck call again, with a new budget and the same key.", h.Resume)
+RESUME = Action("resume", "Resume", "Try the stuck call again, with a new budget and the same key.", triggers.Resume)
 RESOLVE = Action("resolve", "Resolve", "Record whether the stuck call happened, once you have checked or done it.")
-RETRY = Action("retry", "Retry now", "Make the next attempt without waiting out the backoff.", h.RetryNow)
+RETRY = Action("retry", "Retry now", "Make the next attempt without waiting out the backoff.", triggers.RetryNow)
 SIGNAL = Action("signal", "Send a signal", "Give a wait its payload. Only the first signal counts.")
-CANCEL = Action("cancel", "Cancel", "Stop the saga and undo what it has done. This cannot be taken back.", h.Cancel)
+CANCEL = Action(
+    "cancel", "Cancel", "Stop the saga and undo what it has done. This cannot be taken back.", triggers.Cancel
+)
 ACTIONS = {action.name: action for action in (RESUME, RESOLVE, RETRY, SIGNAL, CANCEL)}
 
 
@@ -70,54 +73,63 @@ def stamp(instance: SagaInstance) -> str:
     return f"{instance.state}:{instance.latest_entry}"  # type: ignore[attr-defined]
 
 
-def perform(instance: SagaInstance, request: h.Request, seen: str | None = None) -> set[UUID | None]:
-    """Apply the request as `operations.demand` does. With `seen`, only if that is still the saga's stamp."""
+def perform(instance: SagaInstance, request: triggers.Request, seen: str | None = None) -> set[UUID | None]:
+    """Apply the request as `operations.ask_or_raise` does. With `seen`, only if that is still the saga's stamp."""
     while True:
         latest = stamped().defer(*INPUT_COLUMNS).get(id=instance.id)
         if seen is not None and seen != stamp(latest):
             raise NotAllowed(MOVED_ON)
-        if not report.decoded(latest):
-            raise NotAllowed(UNREADABLE)
-        with suppress(operations.Overtaken):  # perhaps only by a heartbeat: the stamp will tell
-            return operations.demand(instance, request, latest.version)
+        try:
+            with suppress(operations.RowChanged):  # perhaps only by a heartbeat: the stamp will tell
+                return operations.ask_or_raise(instance, request, store.row_of(latest))
+        except UnreadableSaga as error:
+            raise NotAllowed(_why_unreadable(error)) from None
 
 
-def forecast(instance: SagaInstance, request: h.Request) -> Forecast:
+def forecast(instance: SagaInstance, request: triggers.Request) -> Forecast:
     """What `perform` would do."""
-    if not (both := report.decoded(instance)):
-        return Forecast(UNREADABLE)
-    now = runtime.current.now()
-    decision = decide(*both, [request], now)
+    try:
+        row, decision = decide_for(store.row_of(instance), request)
+    except UnreadableSaga as error:
+        return Forecast(_why_unreadable(error))
     effects = [] if decision.refusal else [_effect(decision, request)]
-    children = operations.held_up_by(instance.id, *both) if isinstance(request, h.Resume) else ()
-    if any(not decide(child.plan, child.progress, [request], now).refusal for child in children):
+    children = operations.failed_children(row) if isinstance(request, triggers.Resume) else ()
+    if any(not decide_for(child, request)[1].refusal for child in children):
         effects.append("Resumes each FAILED child that can be resumed.")
     return Forecast(effect=" ".join(effects)) if effects else Forecast(decision.refusal)
 
 
+def _why_unreadable(error: UnreadableSaga) -> str:
+    return str(error) if isinstance(error, NewerFormat) else UNREADABLE
+
+
 def stuck_steps(instance: SagaInstance) -> list[tuple[str, bool]]:
     """Each stuck call's step, and whether it is the compensation."""
-    both = report.decoded(instance)
-    calls = both[1].calls.items() if both else ()
-    return [(both[0].nodes[at].name, call.undo) for at, call in calls if both and call.phase is Phase.STUCK]
+    if not (row := facts.readable_row(instance)):
+        return []
+    return [(row.plan.nodes[call.id.node].name, call.undo) for call in row.progress.calls if call.phase is Phase.STUCK]
 
 
 def open_waits(instance: SagaInstance) -> dict[str, str]:
     """The waits that would take a signal, each with its effect. Those that the saga is at come first."""
-    if instance.ended_at or not (both := report.decoded(instance)):
+    if instance.ended_at or not (row := facts.readable_row(instance)):
         return {}
-    plan, progress = both
-    waits = [at for at, node in enumerate(plan.nodes) if node.kind is Kind.WAIT and at not in progress.heard]
-    names = [plan.nodes[at].name for at in sorted(waits, key=lambda at: at not in progress.calls)[:100]]
-    return {name: told.effect for name in names if not (told := forecast(instance, h.Signal(name))).refusal}
+    nodes, progress = row.plan.nodes, row.progress
+    answered = {*progress.early_signals, *progress.finished_waits}
+    waits = [index for index, node in enumerate(nodes) if node.rules.takes_signal and index not in answered]
+    waits.sort(key=lambda index: progress.call_at(index) is None)
+    forecasts = {
+        nodes[index].name: forecast(instance, triggers.Signal(nodes[index].name)) for index in waits[:MAX_WAITS]
+    }
+    return {name: each.effect for name, each in forecasts.items() if not each.refusal}
 
 
 def legal(instance: SagaInstance) -> dict[Action, Forecast]:
     """Every action, with why it is refused now or what it would do."""
     found = {}
     for action in ACTIONS.values():
-        if action.plain:
-            found[action] = forecast(instance, action.plain())
+        if action.simple_request:
+            found[action] = forecast(instance, action.simple_request())
         elif action is RESOLVE:
             found[action] = Forecast("" if stuck_steps(instance) else "The saga has no stuck step of its own.")
         else:
@@ -125,27 +137,28 @@ def legal(instance: SagaInstance) -> dict[Action, Forecast]:
     return found
 
 
-def _effect(decision: Decision, request: h.Request) -> str:
-    nodes, progress = decision.plan.nodes, decision.progress
+def _effect(decision: Decision, request: triggers.Request) -> str:
+    plan, progress = decision.plan, decision.progress
     if progress.ended:
         return f"The saga ends {progress.state}."
-    if isinstance(request, h.Signal) and progress.heard.get(decision.plan.index[request.name]):
+    if isinstance(request, triggers.Signal) and plan.index[request.name] in progress.early_signals:
         return "The payload is kept until the saga reaches this wait."
 
-    def labels(calls: Iterable[tuple[int, bool]]) -> str:
-        return words.series(words.label(nodes[at].name, undo) for at, undo in calls)
+    def labels(calls: Iterable[Call]) -> list[str]:
+        return [words.label(decision.node(call).name, call.undo) for call in calls]
 
-    sent = [(at, progress.calls[at].undo) for at in decision.sends]
-    later = ((at, True) for at in progress.to_undo() if progress.cause and nodes[at].undo)
-    others = {at: call for at, call in progress.calls.items() if at not in decision.sends}
-    running = labels((at, call.undo) for at, call in others.items() if call.phase is Phase.RUNNING)
-    waiting = labels((at, call.undo) for at, call in others.items() if call.phase is not Phase.RUNNING)
-    runs = labels(chain(sent, later))
-    anew = isinstance(request, h.Resolve) and decision.plan.index[request.step] in decision.sends
-    sentences = (
-        running and f"Lets {running} finish{', and undoes what it did' if isinstance(request, h.Cancel) else ''}.",
-        waiting and f"Waits for {waiting}.",
-        runs and f"Runs {runs}{'; the stuck call gets a new key' if anew else ''}.",
-        progress.cause and "If all goes well, it ends COMPENSATED.",
-    )
-    return " ".join(filter(None, sentences))
+    others = [call for call in progress.calls if call not in decision.to_send]
+    to_undo = [plan.nodes[node] for node, _ in progress.to_undo()] if progress.cause else []
+    sentences = []
+    if running := labels(call for call in others if call.phase in ON_A_WORKER):
+        then = ", and undoes what it did" if isinstance(request, triggers.Cancel) else ""
+        sentences.append(f"Lets {words.series(running)} finish{then}.")
+    if waiting := labels(call for call in others if call.phase not in ON_A_WORKER):
+        sentences.append(f"Waits for {words.series(waiting)}.")
+    if runs := labels(decision.to_send) + [words.label(node.name, undo=True) for node in to_undo if node.undo]:
+        sent = (decision.node(call).name for call in decision.to_send)
+        has_new_key = isinstance(request, triggers.Resolve) and request.step in sent
+        sentences.append(f"Runs {words.series(runs)}{'; the stuck call gets a new key' if has_new_key else ''}.")
+    if progress.cause:
+        sentences.append("If all goes well, it ends COMPENSATED.")
+    return " ".join(sentences)

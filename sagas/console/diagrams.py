@@ -1,43 +1,43 @@
 """Definitions as Mermaid flowcharts: one saga's plan, or who listens to what."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
 
 from django.db import Error
 
 from sagas.console import traffic, words
-from sagas.core.plan import Kind, Plan
-from sagas.engine import outbox
-from sagas.saga import Saga, plan_for
+from sagas.core.plan import Plan
+from sagas.definition.registry import Definition, plan_of, subscribers
+from sagas.execution.handlers import handler_for
 
-SHAPES = {Kind.GATE: "{%s}", Kind.WAIT: "[/%s/]", Kind.SLEEP: "[/%s/]", Kind.CHILD: "[[%s]]", Kind.END: "(%s)"}
+PIVOT_SHAPE = "{{%s}}"
 
 
-def of_saga(saga: Saga[Any]) -> str:
-    plan = plan_for(saga.name, saga.plan_text)
+def of_saga(saga: Definition) -> str:
+    plan = plan_of(saga.name, saga.plan_text)
     lines, last = [f"start([{_text(saga.name)}])"], []
-    for at, node in enumerate(plan.nodes):
-        shape = "{{%s}}" if node.pivot else SHAPES.get(node.kind, "[%s]")
-        lines.append(f"n{at}" + shape % _text(words.label(node.name), ", ".join(words.traits(plan, at))))
+    for index, node in enumerate(plan.nodes):
+        shape = PIVOT_SHAPE if node.pivot else handler_for(node).mermaid_shape
+        lines.append(f"n{index}" + shape % _text(words.label(node.name), ", ".join(words.traits(plan, index))))
         if node.undo:
-            lines.append(f"n{at} -. undo .-> u{at}({_text(words.undo_name(plan, at))})")
-        if at != plan.end:
-            lines += _arrows(plan, plan.before[at], f"n{at}") or [f"start --> n{at}"]
-            last += [] if plan.following[at] else [at]
-    if plan.end is None:
+            lines.append(f"n{index} -. undo .-> u{index}({_text(words.undo_name(plan, index))})")
+        if index != plan.on_end:
+            lines += _arrows(plan, plan.before[index], f"n{index}") or [f"start --> n{index}"]
+            last += [] if plan.following[index] else [index]
+    if plan.on_end is None:
         lines += _arrows(plan, last, "done")
     else:
-        lines += [*_arrows(plan, last, f"n{plan.end}"), f"n{plan.end} --> done"]
+        lines += [*_arrows(plan, last, f"n{plan.on_end}"), f"n{plan.on_end} --> done"]
     return "\n    ".join(["flowchart TD", *lines, 'done(["COMPLETED"])'])
 
 
-def _arrows(plan: Plan, sources: Any, target: str) -> list[str]:
+def _arrows(plan: Plan, sources: Iterable[int], target: str) -> list[str]:
     arrows = []
-    for at in sources:
-        arrows.append(f"n{at} -->{'|yes|' if plan.nodes[at].kind is Kind.GATE else ''} {target}")
-        if at and plan.nodes[at - 1].kind is Kind.GATE:
-            arrows.append(f"n{at - 1} -->|no| {target}")
+    for index in sources:
+        arrows.append(f"n{index} -->{'|yes|' if plan.nodes[index].rules.guards_next else ''} {target}")
+        if plan.has_condition(index):
+            arrows.append(f"n{index - 1} -->|no| {target}")
     return arrows
 
 
@@ -51,7 +51,7 @@ def of_events() -> str:
     lines, published = [], {}
     with suppress(Error):  # who listens is known without a database
         published = traffic.seen_publishing(traffic.latest_events())
-    for saga in sorted(outbox.subscribers(), key=lambda saga: saga.name):
+    for saga in sorted(subscribers(), key=lambda saga: saga.name):
         lines += [f"{node('([%s])', name)} --> {node('[%s]', saga.name)}" for name in sorted(saga.listens_to)]
         if rejection := getattr(saga, "on_reject", None):
             lines.append(f"{node('[%s]', saga.name)} -->|rejects| {node('([%s])', rejection)}")

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID
 
-from django.db import connections
-
 from sagas.console import words
-from sagas.core.plan import ENGINE
-from sagas.core.state import ENDED
-from sagas.engine import db, runtime
-from sagas.models import SETBACKS, HistoryEntry, SagaInstance
+from sagas.core.progress import ENDED
+from sagas.execution import runtime
+from sagas.models import FAILURES, HistoryEntry, SagaInstance
+from sagas.storage.backends import backend_for
+from sagas.storage.times import to_datetime
 
 HOUR = 3_600
 HOURS = 24
@@ -60,9 +59,9 @@ def needing_a_person() -> list[Group]:
 
 def recent_failures() -> tuple[list[Group], bool]:
     """The last hours' failed attempts, errors before rejections, and whether there were more than the sample."""
-    recent = HistoryEntry.objects.filter(at__gte=runtime.moment(runtime.current.now() - HOURS * HOUR)).order_by("-at")
+    recent = HistoryEntry.objects.filter(at__gte=to_datetime(runtime.current.now() - HOURS * HOUR)).order_by("-at")
     groups, sampled = [], False
-    for event in SETBACKS:
+    for event in FAILURES:
         rows = recent.filter(event=event).values_list("saga__type", "step", "compensation", "error", "saga", "at")
         found = [(type, words.label(step, undo), event, *rest) for type, step, undo, *rest in rows[:SAMPLE]]
         groups += grouped(found)  # type: ignore[arg-type]
@@ -72,7 +71,7 @@ def recent_failures() -> tuple[list[Group], bool]:
 
 def outcomes() -> list[tuple[datetime, int, int]]:
     """For each of the last hours: its start, and how many sagas were completed and compensated in it."""
-    connection, now = connections[ENGINE], runtime.current.now()
+    backend, now = backend_for(), runtime.current.now()
     starts = [now - now % HOUR - back * HOUR for back in reversed(range(HOURS))]
     # Raw, because a count of each stretch of the index is several times quicker than grouping by the hour.
     count = "(SELECT COUNT(*) FROM saga_instance WHERE state = %s AND ended_at >= %s AND ended_at < %s)"
@@ -80,7 +79,7 @@ def outcomes() -> list[tuple[datetime, int, int]]:
         param
         for start in starts
         for state in ENDED
-        for param in (state, db.time_param(connection, start), db.time_param(connection, start + HOUR))
+        for param in (state, backend.time_parameter(start), backend.time_parameter(start + HOUR))
     ]
-    (counts,) = db.fetch(connection, f"SELECT {', '.join([count] * HOURS * len(ENDED))}", params)
-    return list(zip(map(runtime.moment, starts), counts[::2], counts[1::2], strict=True))
+    (counts,) = backend.fetch(f"SELECT {', '.join([count] * HOURS * len(ENDED))}", params)
+    return list(zip(map(to_datetime, starts), counts[::2], counts[1::2], strict=True))

@@ -13,16 +13,18 @@ from uuid import UUID
 from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 
-from sagas import health, values
 from sagas.console import words
-from sagas.core.state import ENDED
+from sagas.core.progress import ENDED
 from sagas.errors import InvalidValue
+from sagas.execution import runtime
 from sagas.models import INPUT_COLUMNS, SagaInstance
+from sagas.serialization.text import clean
 
 PAGE = 50
 STRETCH = 50_000
 OPEN, OVERDUE = ":open", ":overdue"  # no milestone's name has a colon
 MAX_FOUND = 200
+TOO_LONG = 30  # seconds after which work is overdue, a sweep stale, and a queue unserved
 
 
 @dataclass
@@ -74,7 +76,7 @@ class Selection:
         sagas: QuerySet[SagaInstance] = every.all()
         by = "id"
         if self.state == OVERDUE:
-            sagas, by = health.overdue(), "started_at"
+            sagas, by = overdue(), "started_at"
         elif self.state == OPEN:
             sagas, by = every.open(), "state"
         elif self.state in ENDED:
@@ -89,11 +91,17 @@ class Selection:
         return sagas, by
 
 
+def overdue() -> QuerySet[SagaInstance]:
+    """Sagas that the sweep or a worker should have seen to some time ago."""
+    before = runtime.current.now() - TOO_LONG
+    return SagaInstance.objects.filter(Q(due_at__lt=before) | Q(queued_at__lt=before))
+
+
 def search(text: str) -> list[UUID]:
     """The sagas with this id or key, or else those whose id or key begins so."""
     if exact := exactly(text):
         return exact
-    text, sagas = values.clean(text.strip()), SagaInstance.objects
+    text, sagas = clean(text.strip()), SagaInstance.objects
     following = sagas.filter(key__gte=text).order_by("key").values_list("key", "id")[:MAX_FOUND]
     found = [id for key, id in following if key and key.startswith(text)]
     if re.fullmatch(r"[0-9a-f]{8,32}", digits := _digits(text)):
@@ -103,7 +111,7 @@ def search(text: str) -> list[UUID]:
 
 
 def exactly(text: str) -> list[UUID]:
-    text = values.clean(text, 1_000)
+    text = clean(text, 1_000)
     wanted = Q(key__in={text, text.strip()})
     if re.fullmatch(r"[0-9a-f]{32}", digits := _digits(text)):
         wanted |= Q(id=digits) | Q(key=str(UUID(digits)))

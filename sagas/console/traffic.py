@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from sagas.engine import outbox
+from sagas.execution import outbox
 from sagas.models import OutboxEvent, SagaInstance
 
 SAMPLE = 200  # of each database's relayed events, and of its others

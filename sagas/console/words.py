@@ -1,35 +1,23 @@
-"""A saga's steps, standing and errors in an operator's words."""
+"""A saga's steps, activity and errors in an operator's words."""
 
 import re
 from collections.abc import Iterable
 
-from sagas.core.plan import ENGINE, LOCK, Kind, Node, Plan
-from sagas.core.state import Call, Phase
-from sagas.engine import runtime
-from sagas.steps import Child, Remote
+from sagas.core import phases
+from sagas.core.calls import Call
+from sagas.core.durations import in_words
+from sagas.core.phases import Phase
+from sagas.core.plan import CONDITION_SUFFIX, LOCK, Node, Plan
+from sagas.execution import runtime
+from sagas.execution.handlers import handler_for
 
 BLANK = "…"
 _VARYING = re.compile(r"(?<![0-9a-f-])[0-9a-f-]{36}|\b(?!\d{3}\b)[^\W\d]*\d\w*")  # three digits: a status code, kept
-_UNITS = ((86_400, "d"), (3_600, "h"), (60, "min"), (1, "s"))
-_AWAITED = {
-    Kind.WAIT: "is waiting for its signal",
-    Kind.SLEEP: "is sleeping",
-    Kind.CHILD: "is waiting for its children",
-    Kind.LOCK: "is waiting for its turn",
-}
-
-
-def span(seconds: float) -> str:
-    """A length of time, to the precision that a person needs."""
-    for size, unit in _UNITS:
-        if seconds >= size:
-            return f"{round(seconds / size, 1 if seconds < 10 * size else 0):g} {unit}"
-    return f"{max(seconds, 0) * 1000:.0f} ms"
 
 
 def when(moment: float) -> str:
     ahead = moment - runtime.current.now()
-    return "just now" if abs(ahead) < 1 else f"in {span(ahead)}" if ahead > 0 else f"{span(-ahead)} ago"
+    return "just now" if abs(ahead) < 1 else f"in {in_words(ahead)}" if ahead > 0 else f"{in_words(-ahead)} ago"
 
 
 def counted(count: int, noun: str) -> str:
@@ -63,24 +51,25 @@ def printable(text: str) -> str:
 
 
 def label(step: str, undo: bool = False) -> str:
-    name = "lock" if step == LOCK else step.replace(":when", " (condition)")
+    name = "lock" if step == LOCK else step.replace(CONDITION_SUFFIX, " (condition)")
     return f"undo {name}" if undo else name
 
 
-def standing(node: Node, call: Call) -> str:
+def activity(node: Node, call: Call) -> str:
     """What a call is doing now, to follow its label."""
     due = "" if call.due is None else when(call.due)
-    if call.blocked:
+    if call.phase in phases.BEHIND_A_FAILED_CHILD:
         return "is waiting for a child that needs a person"
     if call.phase is Phase.STUCK:
-        doubt = ", and may have happened" if call.unknown or call.loose else ""
+        doubt = ", and may have happened" if call.unknown_attempts or call.pending_cleanup else ""
         return f"is stuck after {counted(call.attempt, 'attempt')}{doubt}" if call.attempt else "is stuck"
-    if call.phase is Phase.RUNNING:
-        return f"is running attempt {call.attempt}, with a timeout {due}"
-    if call.phase is Phase.BACKOFF:
-        return f"has failed {call.failures} of {counted(call.budget, 'attempt')}; the next is due {due}"
+    if call.phase in phases.ON_A_WORKER:
+        where = f" on {call.claim.worker}" if call.claim.worker else ""
+        return f"is running attempt {call.attempt}{where}, with a timeout {due}"
+    if call.phase in phases.BETWEEN_ATTEMPTS:
+        return f"has failed {call.failures} of {counted(call.claim.max_attempts, 'attempt')}; the next is due {due}"
     if call.phase is Phase.WAITING:
-        return _AWAITED[node.kind] + (due and f"; the wait ends {due}")
+        return handler_for(node).waiting_words + (due and f"; the wait ends {due}")
     again = f", and was sent {call.resends + 1} times" if call.resends else ""
     return f"is waiting for a worker of {queue(call.queue)}{again}"
 
@@ -89,27 +78,12 @@ def queue(name: str) -> str:
     return f'queue "{name}"' if name else "the default queue"
 
 
-def traits(plan: Plan, at: int) -> list[str]:
+def traits(plan: Plan, index: int) -> list[str]:
     """What kind of node this is, in a few words."""
-    node, function = plan.nodes[at], plan.functions.get((at, False))
-    mode, timeout = node.action.mode, node.action.timeout
-    if node.kind is Kind.WAIT:
-        kind = "waits for a signal" + (f", up to {span(timeout)}" if timeout else "")
-    elif node.kind is Kind.SLEEP:
-        kind = f"sleeps {span(timeout or 0)}"
-    elif isinstance(function, Child):
-        kind = f"child {function.saga.name}{', one for each item' if function.each else ''}"
-    elif isinstance(function, Remote):
-        kind = f"remote {function.task}"
-    elif node.kind is Kind.STEP:
-        kind = "atomic" if mode == ENGINE else f"atomic in {mode}" if mode else "plain"
-    else:
-        kind = ""
+    node = plan.nodes[index]
+    kind = handler_for(node).describe(node, plan.functions.get((index, False)))
     return list(filter(None, (kind, "pivot" * node.pivot, "optional" * node.optional)))
 
 
-def undo_name(plan: Plan, at: int) -> str:
-    function = plan.functions.get((at, True))
-    if isinstance(function, Child):
-        return "undo the children"
-    return function.task if isinstance(function, Remote) else getattr(function, "__name__", "undo")
+def undo_name(plan: Plan, index: int) -> str:
+    return handler_for(plan.nodes[index]).describe_undo(plan.functions.get((index, True)))

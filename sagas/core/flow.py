@@ -1,217 +1,234 @@
-"""The moves of a saga: how a call ends, and what begins next."""
+"""How a call begins and ends, and what begins next. Each function changes the decision that it is given."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from django.db import DEFAULT_DB_ALIAS
 
-from sagas.core.happenings import Entry, Event, Failed
-from sagas.core.plan import ENGINE, PATIENT, Kind, Plan
-from sagas.core.state import Call, Ghost, Phase, Progress, State
+from sagas.core.calls import AbandonedAttempt, Call, CallId
+from sagas.core.decision import Decision
+from sagas.core.history import EntryType
+from sagas.core.phases import IN_A_WAIT, IN_CLEANUP, ON_A_WORKER, Move, Phase
+from sagas.core.progress import PendingCompensation, State
+from sagas.core.retry import FOR_A_DAY
+from sagas.core.triggers import Failed
 
+LONGEST_RESEND_DELAY = 60
 
-class FollowUp(NamedTuple):
-    """A late effect that needs a saga of its own."""
-
-    at: int
-    epoch: int
-    repeated: bool = False  # a person had found that it did not happen, so the step was run again under a new key
-
-
-@dataclass(slots=True)
-class Decision:
-    """The new progress, and all that must be stored or sent with it."""
-
-    plan: Plan
-    progress: Progress
-    now: float
-    entries: list[Entry] = field(default_factory=list)
-    sends: list[int] = field(default_factory=list)  # nodes whose call needs a message
-    evictions: list[tuple[str, str]] = field(default_factory=list)  # (database, token) of sessions to end
-    follow_ups: list[FollowUp] = field(default_factory=list)
-    refusal: str = ""  # why the first happening was turned down, if it was
-
-    def record(self, event: Event, at: int | None = None, call: Call | None = None, **more: Any) -> None:
-        entry = Entry(event, "" if at is None else self.plan.nodes[at].name, **more)
-        if call:
-            entry.compensation, entry.attempt, entry.mode = call.undo, call.attempt, call.mode
-            if call.phase is Phase.RUNNING or (call.phase is Phase.WAITING and call.began):
-                entry.seconds, entry.task_id = max(self.now - call.began, 0), call.task
-        if entry.error:
-            blamed = f"undo {entry.step}" if entry.compensation else entry.step
-            self.progress.error = f"{blamed}: {entry.error}" if blamed else entry.error
-        self.entries.append(entry)
+# Beginning.
 
 
-def advance(d: Decision) -> None:
+def advance(decision: Decision) -> None:
     """Begin whatever is ready, and end the saga when nothing is left."""
-    p = d.progress
-    if p.outcome:
+    progress = decision.progress
+    if progress.outcome:
         return
-    while p.ahead and (ready := [at for at, passed in p.ahead.items() if _is_ready(d, at, passed)]):
-        for at in ready:
-            del p.ahead[at]
-            begin(d, at, Call())
-    if p.cause:
-        while not p.calls and (p.owed or p.done):
-            at, epoch = p.owed.pop() if p.owed else (p.pop_done(), 0)
-            if d.plan.nodes[at].undo:
-                begin(d, at, Call(undo=True, epoch=epoch))
-    elif p.owed and not any(call.undo for call in p.calls.values()):
-        at, epoch = p.owed.pop()
-        begin(d, at, Call(undo=True, epoch=epoch))
-    if not p.calls:
-        p.outcome = (State.COMPENSATED if p.cause else State.COMPLETED).value
-        if d.plan.end is not None and (p.cause or not d.plan.nodes[d.plan.end].undone_only):
-            begin(d, d.plan.end, Call())
+    while ready := [call_id for call_id in progress.arrivals if _is_ready(decision, call_id)]:
+        for call_id in ready:
+            del progress.arrivals[call_id]
+            _begin_new(decision, Call(call_id))
+    _begin_next_compensation(decision)
+    if not progress.calls:
+        _end(decision)
 
 
-def _is_ready(d: Decision, at: int, passed: int) -> bool:
+def _is_ready(decision: Decision, call_id: CallId) -> bool:
     """A node waits for all its predecessors, and for the compensation of any optional one that failed."""
-    p, before = d.progress, d.plan.before[at]
-    return passed == len(before) and p.calls.keys().isdisjoint(before) and dict(p.owed).keys().isdisjoint(before)
+    progress, before = decision.progress, decision.plan.before[call_id.node]
+    if progress.arrivals[call_id] < len(before):
+        return False
+    unsettled = {call.id for call in progress.calls} | {each.call_id for each in progress.pending_compensations}
+    return unsettled.isdisjoint(map(call_id.at, before))
 
 
-def begin(d: Decision, at: int, call: Call) -> None:
-    node = d.plan.nodes[at]
-    d.progress.calls[at] = call
-    if not node.passive:
-        enqueue(d, at, call)
+def _begin_next_compensation(decision: Decision) -> None:
+    """They run one at a time. A saga that goes forward has only the pending ones, of its optional steps."""
+    progress = decision.progress
+    pending = progress.pending_compensations
+    if progress.cause:
+        while not progress.calls and (pending or progress.succeeded):
+            call_id, key_version = pending.pop() if pending else (progress.pop_succeeded(), 0)
+            if decision.plan.nodes[call_id.node].undo:
+                _begin_new(decision, Call(call_id, undo=True, key_version=key_version))
+    elif pending and not any(call.undo for call in progress.calls):
+        call_id, key_version = pending.pop()
+        _begin_new(decision, Call(call_id, undo=True, key_version=key_version))
+
+
+def _end(decision: Decision) -> None:
+    progress, on_end = decision.progress, decision.plan.on_end
+    progress.outcome = (State.COMPENSATED if progress.cause else State.COMPLETED).value
+    if on_end is not None and (progress.cause or not decision.plan.nodes[on_end].only_if_compensated):
+        _begin_new(decision, Call(CallId(on_end)))
+
+
+def _begin_new(decision: Decision, call: Call) -> None:
+    decision.progress.calls.append(call)
+    begin(decision, call)
+
+
+def begin(decision: Decision, call: Call) -> None:
+    node = decision.node(call)
+    if node.rules.needs_worker:
+        enqueue(decision, call)
         return
-    call.phase, call.began = Phase.WAITING, d.now
-    call.due = None if node.action.timeout is None else d.now + node.action.timeout
-    if (early := d.progress.heard.pop(at, None)) is not None:
-        succeed(d, at, call, early)
+    call.move(Move.WAIT)
+    call.began = decision.now
+    call.due = None if node.action.timeout is None else decision.now + node.action.timeout
+    if (payload := decision.progress.early_signals.pop(call.id.node, None)) is not None:
+        succeed(decision, call, payload)
 
 
-def enqueue(d: Decision, at: int, call: Call, *, resends: int = 0) -> None:
-    # Each resend asks for more evidence than the last, in case the message is only held up.
-    call.due = d.now + (min(2 ** min(resends - 1, 6) - 1, 60) if resends else 0)
-    call.phase, call.queue, call.resends = Phase.QUEUED, d.plan.policy(at, call.undo).queue, resends
-    if at not in d.sends:
-        d.sends.append(at)
+def enqueue(decision: Decision, call: Call, move: Move = Move.ENQUEUE, *, resends: int = 0) -> None:
+    call.move(move)
+    # Each resend counts as sent a little later than the last, in case the message is only held up: 0, 1, 3, 7 s...
+    delay = min(2 ** min(resends - 1, 6) - 1, LONGEST_RESEND_DELAY) if resends else 0
+    call.due, call.resends = decision.now + delay, resends
+    call.queue = decision.plan.policy(call.id.node, call.undo).queue
+    if call not in decision.to_send:
+        decision.to_send.append(call)
 
 
-def succeed(d: Decision, at: int, call: Call, result: str) -> None:
-    p, node = d.progress, d.plan.nodes[at]
-    d.record(Event.SUCCEEDED, at, call, result_json=result)
-    del p.calls[at]
-    if call.undo or node.kind is Kind.END:
+# Succeeding.
+
+
+def succeed(decision: Decision, call: Call, result: str) -> None:
+    progress, node = decision.progress, decision.node(call)
+    decision.record(EntryType.SUCCEEDED, call, result_json=result)
+    _settle(decision, call)
+    if call.undo or node.rules.ends_saga:
         return
-    p.push_done(at)
-    p.milestone = node.reaches or p.milestone
-    if node.kind is Kind.GATE and result != "true":
-        _skip(d, at + 1)
+    progress.push_succeeded(call.id)
+    progress.milestone = node.reaches or progress.milestone
+    if node.rules.guards_next and result != "true":
+        _skip(decision, call)
     else:
-        _pass(d, at)
+        _go_past(decision, call.id)
 
 
-def _skip(d: Decision, at: int) -> None:
-    d.record(Event.SKIPPED, at, result_json="null")
-    _pass(d, at)
+def _settle(decision: Decision, call: Call) -> None:
+    call.move(Move.SETTLE)
+    decision.progress.calls.remove(call)
 
 
-def _pass(d: Decision, at: int) -> None:
-    p = d.progress
-    if d.plan.nodes[at].kind is Kind.WAIT:
-        p.heard[at] = None
-    for following in () if p.cause else d.plan.following[at]:
-        p.ahead[following] = p.ahead.get(following, 0) + 1
+def _skip(decision: Decision, call: Call) -> None:
+    """Go on without this call's step. For a condition, that is the node which it guards."""
+    skipped = call.id.at(call.id.node + 1) if decision.node(call).rules.guards_next else call.id
+    decision.record(EntryType.SKIPPED, skipped, result_json="null")
+    _go_past(decision, skipped)
 
 
-def fail(d: Decision, at: int, call: Call, failure: Failed) -> None:
+def _go_past(decision: Decision, call_id: CallId) -> None:
+    progress = decision.progress
+    if decision.plan.nodes[call_id.node].rules.takes_signal:
+        progress.early_signals.pop(call_id.node, None)
+        progress.finished_waits.append(call_id.node)
+    if not progress.cause:
+        for following in map(call_id.at, decision.plan.following[call_id.node]):
+            progress.arrivals[following] = progress.arrivals.get(following, 0) + 1
+
+
+# Failing.
+
+
+def fail(decision: Decision, call: Call, failure: Failed) -> None:
     """One attempt has failed: note what it may have left behind, then try again or give up."""
-    p, node = d.progress, d.plan.nodes[at]
-    d.record(failure.event, at, call, error=failure.error, traceback=failure.traceback)
-    rejected = failure.event is Event.REJECTED
+    progress = decision.progress
+    decision.record(failure.event, call, error=failure.error, traceback=failure.traceback)
     call.failures += 1
-    if failure.lingers:
-        d.evictions.append((call.mode or ENGINE, call.token))
-    if not call.closing:
-        call.reason, call.rejected = failure.reason, rejected
-        if not rejected and call.mode:
-            call.loose = call.loose if call.mode == ENGINE else call.mode
-        elif not rejected and node.kind is Kind.STEP:
-            call.unknown += 1
-            if failure.lingers:
-                p.ghosts[call.token] = Ghost(at, call.undo, call.epoch, call.attempt)
+    if failure.may_still_run:
+        decision.given_up.append(call.claim)
 
-    wanted = call.undo or call.closing or p.outcome or not p.cause  # a saga that has turned round retries no action
-    if call.failures < call.budget and not rejected and wanted:
-        retry = PATIENT if call.closing else d.plan.retry(at, call.undo)
-        if wait := retry.wait(call.failures, jitter=sum(call.token.encode()) % 100 / 100):
-            call.phase, call.due = Phase.BACKOFF, d.now + wait
+    if call.phase is Phase.CLEANING_UP:
+        if call.failures < call.claim.max_attempts:
+            _retry(decision, call, FOR_A_DAY.wait(call.failures, _jitter(call)))
         else:
-            enqueue(d, at, call)
-    elif call.closing:
-        park(d, at, call)
-    else:
-        give_up(d, at, call)
-
-
-def give_up(d: Decision, at: int, call: Call) -> None:
-    """The call will not be attempted again, unless a person says so."""
-    p, node = d.progress, d.plan.nodes[at]
-    call.blocked = False
-    if call.loose:
-        close(d, at, call)
-    elif needs_a_person(d, at, call):
-        park(d, at, call)
-    else:
-        del p.calls[at]
-        if call.unknown and node.undo:
-            p.owed.append((at, 0))
-        if node.optional and not p.cause:
-            _skip(d, at + (node.kind is Kind.GATE))
-        elif not p.cause:
-            p.rejected = call.rejected
-            halt(d, call.reason)
-
-
-def close(d: Decision, at: int, call: Call) -> None:
-    call.closing, call.failures = True, 0
-    enqueue(d, at, call)
-
-
-def needs_a_person(d: Decision, at: int, call: Call) -> bool:
-    """Whether the saga can go neither forward nor back without this call."""
-    node = d.plan.nodes[at]
-    return (
-        call.undo
-        or d.plan.must_go_on(at)
-        or (node.pivot and call.unknown > 0)
-        or (node.insist and not call.rejected and not d.progress.cause)
-    )
-
-
-def park(d: Decision, at: int, call: Call) -> None:
-    call.phase, call.due = Phase.STUCK, None
-    d.record(Event.STUCK, at, call)
-
-
-def halt(d: Decision, cause: str) -> None:
-    """Turn the saga round. Running attempts finish first; every other action ends now."""
-    p = d.progress
-    p.cause, p.cause_error, p.committed, p.outcome = cause, p.error, False, ""
-    p.ahead.clear()
-    for at, call in list(p.calls.items()):
-        if not (call.undo or call.closing or call.phase in (Phase.RUNNING, Phase.STUCK)):
-            if call.attempt or call.phase is Phase.WAITING:
-                d.record(Event.INTERRUPTED, at, call)
-            give_up(d, at, call)
-
-
-def check_deadline(d: Decision) -> None:
-    p = d.progress
-    if p.deadline is not None and d.now >= p.deadline and p.can_turn_back:
-        d.record(Event.DEADLINE, error="The saga's deadline passed.")
-        halt(d, "timed_out")
-
-
-def check_wait(d: Decision, at: int, call: Call) -> None:
-    if call.phase is not Phase.WAITING or call.due is None or d.now < call.due:
+            escalate(decision, call)
         return
-    if d.plan.nodes[at].kind is Kind.SLEEP:
-        succeed(d, at, call, "null")
+
+    call.reason, call.rejected = failure.reason, failure.event is EntryType.REJECTED
+    if not call.rejected:
+        _note_possible_effect(decision, call, failure)
+    is_still_wanted = call.undo or progress.outcome or not progress.cause  # a saga being undone retries no action
+    if is_still_wanted and not call.rejected and call.failures < call.claim.max_attempts:
+        _retry(decision, call, decision.plan.retry(call.id.node, call.undo).wait(call.failures, _jitter(call)))
     else:
-        d.record(Event.TIMED_OUT, at, call, error="No signal came in time.")
-        call.reason = "timed_out"
-        give_up(d, at, call)
+        give_up(decision, call)
+
+
+def _note_possible_effect(decision: Decision, call: Call, failure: Failed) -> None:
+    database = call.claim.database
+    if database == DEFAULT_DB_ALIAS:  # its effect commits with its checkpoint, so there is none
+        return
+    if database:
+        call.open_barrier = database
+    elif decision.node(call).rules.may_call_outside:
+        call.unknown_attempts += 1
+        if failure.may_still_run:
+            abandoned = AbandonedAttempt(call.id, call.undo, call.key_version, call.attempt)
+            decision.progress.abandoned_attempts[call.claim.token] = abandoned
+
+
+def _jitter(call: Call) -> float:
+    """From 0 to 1. The token is random, so `decide` need not be."""
+    return sum(call.claim.token.encode()) % 100 / 100
+
+
+def _retry(decision: Decision, call: Call, wait: float) -> None:
+    if wait:
+        call.move(Move.BACK_OFF)
+        call.due = decision.now + wait
+    else:
+        enqueue(decision, call)
+
+
+def give_up(decision: Decision, call: Call) -> None:
+    """The call will not be attempted again, unless a person says so."""
+    progress, node = decision.progress, decision.node(call)
+    if call.pending_cleanup:
+        clean_up(decision, call)
+        return
+    if needs_a_person(decision, call):
+        escalate(decision, call)
+        return
+    _settle(decision, call)
+    if call.unknown_attempts and node.undo:
+        progress.pending_compensations.append(PendingCompensation(call.id))
+    if progress.cause:
+        return
+    if node.optional:
+        _skip(decision, call)
+    else:
+        progress.rejected = call.rejected
+        turn_back(decision, call.reason)
+
+
+def clean_up(decision: Decision, call: Call) -> None:
+    call.failures = 0
+    enqueue(decision, call, Move.CLEAN_UP)
+
+
+def needs_a_person(decision: Decision, call: Call) -> bool:
+    """Whether the saga can go neither forward nor back without this call."""
+    node = decision.node(call)
+    pivot_may_have_happened = node.pivot and call.unknown_attempts > 0
+    event_is_unhandled = node.is_subscriber and not call.rejected and not decision.progress.cause
+    return call.undo or decision.plan.must_succeed(call.id.node) or pivot_may_have_happened or event_is_unhandled
+
+
+def escalate(decision: Decision, call: Call) -> None:
+    """Leave the call for a person."""
+    call.move(Move.ESCALATE)
+    call.due = None
+    decision.record(EntryType.STUCK, call)
+
+
+def turn_back(decision: Decision, cause: str) -> None:
+    """Begin to undo the saga. Running attempts finish first; every other action ends now."""
+    progress = decision.progress
+    progress.cause, progress.cause_error = cause, progress.error
+    progress.past_pivot, progress.outcome = False, ""
+    progress.arrivals.clear()
+    for call in list(progress.calls):
+        if call.undo or call.phase in ON_A_WORKER or call.phase in IN_CLEANUP or call.phase is Phase.STUCK:
+            continue
+        if call.attempt or call.phase in IN_A_WAIT:
+            decision.record(EntryType.INTERRUPTED, call)
+        give_up(decision, call)

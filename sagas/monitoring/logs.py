@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sagas.engine.attempts import Attempt
+    from sagas.execution.attempt import Attempt
 
 running: ContextVar["Attempt | None"] = ContextVar("sagas.attempt", default=None)
 

@@ -9,10 +9,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from sagas import health
-from sagas.core.state import ENDED, State
-from sagas.engine import runtime
+from sagas.core.progress import ENDED, State
+from sagas.execution import runtime
 from sagas.models import SagaInstance
 from sagas.monitoring import tally
+from sagas.storage.times import to_datetime
 
 RECENT = 300
 
@@ -22,7 +23,7 @@ class SagaCollector(Collector):
         now, ended = health.check(), SagaInstance.objects.ended()
         states = dict.fromkeys(State.__members__, 0) | now.states
         states |= {state: ended.filter(state=state).count() for state in ENDED}
-        recent = ended.filter(state__in=ENDED, ended_at__gte=runtime.moment(runtime.current.now() - RECENT))
+        recent = ended.filter(state__in=ENDED, ended_at__gte=to_datetime(runtime.current.now() - RECENT))
         outcomes = dict.fromkeys(ENDED, 0) | dict(recent.values_list("state").annotate(count=Count("*")))
         queues = {queue.name or "(default)": queue for queue in now.queues}
         sweep_age = math.inf if now.sweep_age is None else now.sweep_age

@@ -11,8 +11,8 @@ from typing import Any
 from django.db.models import Max, Q
 from pydantic import TypeAdapter
 
-from sagas.engine import runtime
-from sagas.models import SETBACKS, Bookmark, HistoryEntry
+from sagas.execution import runtime
+from sagas.models import FAILURES, Bookmark, HistoryEntry
 
 BOUNDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300)
 BATCH = 5_000
@@ -24,7 +24,7 @@ LONGEST_TRANSACTION = 3_600
 class Series:
     buckets: list[int] = field(default_factory=lambda: [0] * (len(BOUNDS) + 1))
     seconds: float = 0
-    failures: dict[str, int] = field(default_factory=lambda: dict.fromkeys(SETBACKS, 0))
+    failures: dict[str, int] = field(default_factory=lambda: dict.fromkeys(FAILURES, 0))
 
 
 @dataclass
@@ -41,10 +41,10 @@ class Tally:
             elif id <= self.last:
                 self.gaps = [part for gap in self.gaps for part in _without(gap, id)]
             self.last = max(self.last, id)
-            if (timed := attempt and seconds is not None) or event in SETBACKS:  # a wait makes no attempt
+            if (timed := attempt and seconds is not None) or event in FAILURES:  # a wait makes no attempt
                 name = f"{type}/{step}/{'compensation' if undo else 'action'}"
                 series = self.steps.get(name) or self.steps.setdefault(name, Series())
-                if event in SETBACKS:
+                if event in FAILURES:
                     series.failures[event] += 1
                 if timed:
                     series.buckets[bisect_left(BOUNDS, seconds)] += 1

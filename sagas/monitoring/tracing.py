@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from sagas import values
 from sagas.console import words
 from sagas.errors import Reject
+from sagas.serialization.text import error_details, error_summary
 
 if TYPE_CHECKING:
-    from sagas.engine.attempts import Attempt
+    from sagas.execution.attempt import Attempt
 
 _propagator = TraceContextTextMapPropagator()  # not the host's: baggage is unbounded, and may be private
 _tracer = trace.get_tracer("sagas")
@@ -44,11 +44,11 @@ def span(attempt: "Attempt") -> Iterator[None]:
 
 def record(error: BaseException) -> None:
     """Mark the current span. A rejection is an answer, not an error."""
-    current, summary = trace.get_current_span(), values.summary(error)
+    current, summary = trace.get_current_span(), error_summary(error)
     if isinstance(error, Reject):
         current.set_attribute("saga.rejected", summary.partition(": ")[2])
         return
     current.set_status(trace.StatusCode.ERROR, summary)
     # Not record_exception, which trusts the error's __str__ and bounds nothing.
-    told = {"type": type(error).__name__, "message": summary, "stacktrace": values.details(error)}
+    told = {"type": type(error).__name__, "message": summary, "stacktrace": error_details(error)}
     current.add_event("exception", {f"exception.{name}": text for name, text in told.items()})

@@ -21,9 +21,8 @@ from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import to_json
 from typing_extensions import is_typeddict
 
-from sagas import values
 from sagas.errors import InvalidValue
-from sagas.serialization import records
+from sagas.serialization import records, values
 from sagas.serialization.annotations import Member, members
 
 TAG, CLASS, UNSET, ATTRIBUTES = "$type", "$class", "$unset", "$attributes"

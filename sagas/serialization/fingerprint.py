@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from enum import Enum
 
-from sagas import values
-from sagas.serialization import records
+from sagas.serialization import records, values
 
 EXACT = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

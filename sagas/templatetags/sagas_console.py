@@ -7,7 +7,8 @@ from django import template
 from django.utils import timezone
 from django.utils.html import format_html
 
-from sagas.console import report, words
+from sagas.console import facts, words
+from sagas.core.durations import in_words
 
 register = template.Library()
 
@@ -20,9 +21,9 @@ TONES = {
 }
 TONE_OF = {word: tone for tone, listed in TONES.items() for word in listed}
 
-register.filter("span", words.span)
-register.filter("current", report.current)
-register.filter("idempotency_keys", report.keys)
+register.filter("span", in_words)
+register.filter("current", facts.current)
+register.filter("idempotency_keys", facts.keys)
 
 
 @register.filter

@@ -10,15 +10,16 @@ from typing import Any, Literal, Self
 
 from django.db import Error
 
-from sagas import functions
-from sagas.core.plan import Duration, seconds
-from sagas.engine import runtime
-from sagas.saga import registry
+from sagas.core.durations import Duration, seconds
+from sagas.definition import functions
+from sagas.definition.registry import registry
+from sagas.execution import runtime
+from sagas.storage.times import to_datetime
 from sagas.testing import story
-from sagas.testing.calls import USERS_CODE, names
+from sagas.testing.attempts import names
 from sagas.testing.databases import Databases
 from sagas.testing.faults import Fault, Mishap
-from sagas.testing.world import Job, Plant, World
+from sagas.testing.world import Job, PlantedFault, World
 
 When = Literal["before", "after"]
 
@@ -59,7 +60,7 @@ class Harness:
     @property
     def now(self) -> datetime:
         """The engine's time. `timezone.now()` is left alone."""
-        return runtime.moment(self._world.clock)
+        return to_datetime(self._world.clock)
 
     @property
     def calls(self) -> list[str]:
@@ -119,7 +120,7 @@ class Harness:
         if when not in ("before", "after"):
             raise ValueError(f'when must be "before" or "after", not {when!r}.')
         name = f"undo {step}" if compensation else step
-        self._world.plants.append(Plant(name, Fault(Mishap(f"{what}-{when}"), error), times))
+        self._world.planted_faults.append(PlantedFault(name, Fault(Mishap(f"{what}-{when}"), error), times))
 
     @contextmanager
     def _driving(self) -> Iterator[World]:
@@ -127,7 +128,7 @@ class Harness:
             raise RuntimeError("A harness works inside its block: with Harness() as h: ...")
         world = self._world
         # Only now, because a test may define its saga after it has named the steps.
-        for name in {*self.stubs, *(plant.name for plant in world.plants)} - self._checked:
+        for name in {*self.stubs, *(planted.name for planted in world.planted_faults)} - self._checked:
             if name not in _known_names():
                 hint = "".join(f' Did you mean "{near}"?' for near in get_close_matches(name, [*_known_names()], 1))
                 raise LookupError(f'No saga has a step or a compensation named "{name}".{hint}')
@@ -140,7 +141,7 @@ class Harness:
 def _known_names() -> Iterator[str]:
     for saga in reversed(registry.values()):
         for code in saga.code.values():
-            if code.node.kind in USERS_CODE:
+            if code.node.rules.runs_users_function:
                 yield from names(code.node, code.action, False, saga.code)
                 if code.undo:
                     yield from names(code.node, code.undo, True, saga.code)

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 
 from django.db import Error
 
-from sagas import functions, values
+from sagas.definition import functions
 from sagas.models import SagaInstance
+from sagas.serialization.text import error_summary
 from sagas.testing import story
 from sagas.testing.databases import Databases
 from sagas.testing.faults import Mishap
@@ -123,9 +124,7 @@ def _run(
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # pytest's own failures are no Exception
-            raise AssertionError(
-                _explain(f"{stage} {values.summary(error).splitlines()[0]}", trial, choices)
-            ) from error
+            raise AssertionError(_explain(f"{stage} {error_summary(error).splitlines()[0]}", trial, choices)) from error
         raise AssertionError(_explain(problem, trial, choices))
 
 

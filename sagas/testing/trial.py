@@ -9,18 +9,18 @@ from functools import partial
 from typing import Any, TypeVar
 from uuid import UUID
 
-from sagas import values
-from sagas.core.happenings import Cancel, Event
-from sagas.core.plan import Kind
-from sagas.core.state import Phase
-from sagas.engine import store
-from sagas.engine.apply import submit
-from sagas.engine.store import Row
+from sagas.core.history import EntryType
+from sagas.core.phases import BETWEEN_ATTEMPTS, IN_A_QUEUE, ON_A_WORKER, Phase
+from sagas.core.triggers import Cancel
+from sagas.execution.apply import submit
 from sagas.models import HistoryEntry, SagaInstance
-from sagas.testing.calls import Call
+from sagas.serialization.text import clean, error_summary
+from sagas.storage import store
+from sagas.storage.rows import SagaRow
+from sagas.testing.attempts import SimulatedAttempt
 from sagas.testing.databases import Databases, rows_where
 from sagas.testing.faults import Fault, Mishap
-from sagas.testing.person import Person
+from sagas.testing.operator import Operator
 from sagas.testing.world import Job, World
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Trial(World):
         self.offers: list[Choice] = []
         self.faults: list[str] = []
         self.story: list[str] = []
-        self.person = Person()
+        self.operator = Operator()
         self._visits: Counter[str] = Counter()
         self._trace: list[object] = []
         self._cancellable: set[UUID] = set()
@@ -68,7 +68,9 @@ class Trial(World):
         """Equal in runs that users' code could not tell apart."""
         sagas = SagaInstance.objects.filter(id__in=self._labels).order_by("id")
         # Where a cancel or the deadline fell shows in the calls that were made, and in the reason.
-        history = HistoryEntry.objects.filter(saga__in=sagas).exclude(event__in=(Event.CANCELLED, Event.DEADLINE))
+        history = HistoryEntry.objects.filter(saga__in=sagas).exclude(
+            event__in=(EntryType.CANCELLED, EntryType.DEADLINE)
+        )
         events = history.order_by("id").values_list("step", "event")
         return hash((*self._trace, *events, *sagas.values_list("state", "reason")))
 
@@ -79,35 +81,36 @@ class Trial(World):
 
     # Faults in a call.
 
-    def fault_for(self, call: Call) -> Fault:
-        fault = super().fault_for(call)
-        if not fault.mishap and (mishap := self.choose(f"call {call.site}", lambda: ((m, m) for m in _mishaps(call)))):
+    def fault_for(self, simulated: SimulatedAttempt) -> Fault:
+        fault, attempt = super().fault_for(simulated), simulated.attempt
+        if not fault.mishap and (mishap := self.choose(f"call {simulated.site}", partial(_mishaps, simulated))):
             fault = Fault(mishap)
-            self.faults.append(call.words(mishap))
+            self.faults.append(simulated.words(mishap))
         if fault.mishap:
             if fault.mishap not in AFTER:
-                self.story.append(f"FAULT: {call.words(fault.mishap)}{f' ({fault.error!r})' if fault.error else ''}")
-            self.person.saw_fault(call.attempt.row, call.attempt.at, call.attempt.call.undo)
-            self._trace.append((call.site, fault.mishap))
+                error = f" ({fault.error!r})" if fault.error else ""
+                self.story.append(f"FAULT: {simulated.words(fault.mishap)}{error}")
+            self.operator.saw_fault(attempt.row, attempt.call.id.node, attempt.call.undo)
+            self._trace.append((simulated.site, fault.mishap))
         return fault
 
-    def ran(self, call: Call, argument: object) -> None:
-        attempt, mishap = call.attempt.call, call.fault.mishap
-        self._trace.append((call.site, type(call.error)))
-        if not call.error:
-            self.person.saw_effect(call)
-        if call.attempt.node.kind is Kind.GATE and not call.error:
+    def ran(self, simulated: SimulatedAttempt, argument: object) -> None:
+        attempt, mishap, error = simulated.attempt, simulated.fault.mishap, simulated.error
+        self._trace.append((simulated.site, type(error)))
+        if not error:
+            self.operator.saw_effect(simulated)
+        if attempt.node.rules.guards_next and not error:
             return
-        words = f"{call.title} (attempt {attempt.attempt}) ran" if attempt.attempt > 1 else f"{call.title} ran"
+        words = f"{simulated.title} (attempt {attempt.number}) ran" if attempt.number > 1 else f"{simulated.title} ran"
         if mishap in (Mishap.LATE_EFFECT, Mishap.UNREPORTED):
             words += " at last"
-        if attempt.undo and "result" in vars(argument):  # the compensation looked at it
-            words += f" with result={values.clean(repr(vars(argument)['result']), 100)}"
-        self.story.append(words + (f" and raised {values.summary(call.error)}" if call.error else ""))
+        if attempt.call.undo and "result" in vars(argument):  # the compensation looked at it
+            words += f" with result={clean(repr(vars(argument)['result']), 100)}"
+        self.story.append(words + (f" and raised {error_summary(error)}" if error else ""))
         if mishap in AFTER:
-            self.story.append(f"FAULT: {call.words(mishap)}")
+            self.story.append(f"FAULT: {simulated.words(mishap)}")
 
-    def survives(self, after: Call | None) -> bool:
+    def survives(self, after: SimulatedAttempt | None) -> bool:
         if not self.choose(f"commit {after.site if after else ''}".strip(), lambda: iter([("crash-commit", True)])):
             return True
         who = f"the worker of {after.title}" if after else "a process"
@@ -129,9 +132,9 @@ class Trial(World):
         job.work()
         self._interrupt()
 
-    def claimed(self, call: Call) -> None:
+    def claimed(self, simulated: SimulatedAttempt) -> None:
         self._interrupt()
-        super().claimed(call)
+        super().claimed(simulated)
 
     def _interrupt(self) -> None:
         while self._during:
@@ -140,20 +143,20 @@ class Trial(World):
 
     def wait(self) -> bool:
         rows = open_rows()
-        busy = any(call.phase in (Phase.RUNNING, Phase.BACKOFF) for row in rows for call in row.progress.calls.values())
+        busy = any(call.phase in ON_A_WORKER | BETWEEN_ATTEMPTS for row in rows for call in row.progress.calls)
         if self.held and not busy:  # the latest that matters: all that the timeout set off is over
             self.jobs.append(self.held.pop(0))
             return True
         if self._attend(rows):
             return True
-        if rows and (act := self.choose("idle", lambda: self._anytime(rows, "while nothing was due", ()))):
+        if rows and (act := self.choose("idle", lambda: self._anytime(rows, "while nothing was due", timers=False))):
             act()
             return True
         return super().wait()
 
-    def _attend(self, rows: list[Row]) -> bool:
+    def _attend(self, rows: list[SagaRow]) -> bool:
         """A person finds out the truth only once no attempt is hanging."""
-        if self.held or not (done := self.person.attend(rows)):
+        if self.held or not (done := self.operator.attend(rows)):
             return False
         self.story.append(f"{self.label(done[0].id, done[0].type)} was FAILED, so a person {done[1]}")
         return True
@@ -170,24 +173,24 @@ class Trial(World):
         for other in (*due, *list(self.outside)[:1]):
             if other is not job:
                 yield f"first {other.site}", partial(self._hurry, other, f"before {job.title}")
-        yield from self._anytime(rows, f"before {job.title}", (Kind.WAIT, Kind.SLEEP))
+        yield from self._anytime(rows, f"before {job.title}", timers=True)
         for row in rows:
-            if job.link and job.link.saga == str(row.id) and not row.plan.nodes[row.plan.index[job.link.step]].pivot:
+            if job.link and job.link.saga_id == str(row.id) and not row.plan.nodes[row.plan.index[job.link.step]].pivot:
                 yield from self._turns(row, f"while {job.title} was running", during=True)
 
-    def _anytime(self, rows: list[Row], when: str, timers: Collection[Kind]) -> Options[Act]:
+    def _anytime(self, rows: list[SagaRow], when: str, *, timers: bool) -> Options[Act]:
         for job in self.held:
-            if job.call and _is_given_up(job.call):
+            if job.simulated and _is_given_up(job.simulated):
                 yield f"first {job.site}", partial(self._hurry, job, when)
         for row in rows:
             yield from self._turns(row, when, during=False)
-            for at, call in row.progress.calls.items():
-                node, label = row.plan.nodes[at], self.label(row.id, row.type)
-                if node.kind in timers and call.phase is Phase.WAITING and call.due is not None:
+            for call in row.progress.calls:
+                node, label = row.plan.nodes[call.id.node], self.label(row.id, row.type)
+                if timers and call.phase is Phase.WAITING and call.due is not None:
                     words = f'the time of "{node.name}" in {label} ran out {when}'
                     yield f"timer {label}/{node.name}", partial(self._pass_time, call.due, words, False)
 
-    def _turns(self, row: Row, when: str, *, during: bool) -> Options[Act]:
+    def _turns(self, row: SagaRow, when: str, *, during: bool) -> Options[Act]:
         """What may turn a saga round."""
         if row.progress.can_turn_back:
             label = self.label(row.id, row.type)
@@ -211,8 +214,8 @@ class Trial(World):
             self.blame(words)
         self.clock = max(self.clock, until - MOMENT * during)
         for row in rows_where(f"due_at <= {self.clock!r}"):
-            for at, call in row.progress.calls.items():
-                self.person.saw_fault(row, at, call.undo)
+            for call in row.progress.calls:
+                self.operator.saw_fault(row, call.id.node, call.undo)
         self.tick()
         self._attend(open_rows())  # at once, so that a wait past the pivot can still hear its signal
 
@@ -231,27 +234,30 @@ class Trial(World):
         self.jobs.appendleft(job)
 
 
-def _mishaps(call: Call) -> tuple[Mishap, ...]:
-    if not call.is_users or call.attempt.node.kind is Kind.GATE:  # these have no effect of their own
-        return (Mishap.CRASH_BEFORE,)
-    errors = (Mishap.ERROR_AFTER, Mishap.ERROR_BEFORE)
-    if call.is_remote and _is_given_up(call):  # late already, so a lost reply would be an unreported effect
-        return (*errors, Mishap.CRASH_BEFORE, Mishap.UNREPORTED)
-    common = (*errors, Mishap.CRASH_AFTER, Mishap.CRASH_BEFORE, Mishap.LATE_RESULT)
-    return common if call.attempt.call.mode else (*common, Mishap.LATE_EFFECT, Mishap.UNREPORTED)
+def _mishaps(simulated: SimulatedAttempt) -> Options[Mishap]:
+    """What could go wrong with this attempt."""
+    errors = [Mishap.ERROR_AFTER, Mishap.ERROR_BEFORE]
+    if not simulated.runs_users_function or simulated.attempt.node.rules.guards_next:  # it has no effect of its own
+        possible = [Mishap.CRASH_BEFORE]
+    elif simulated.is_remote and _is_given_up(simulated):  # late already, so a lost reply would be an unreported effect
+        possible = [*errors, Mishap.CRASH_BEFORE, Mishap.UNREPORTED]
+    else:
+        possible = [*errors, Mishap.CRASH_AFTER, Mishap.CRASH_BEFORE, Mishap.LATE_RESULT]
+        possible += [] if simulated.attempt.database else [Mishap.LATE_EFFECT, Mishap.UNREPORTED]
+    return ((mishap, mishap) for mishap in possible)
 
 
-def _is_given_up(call: Call) -> bool:
-    return not store.read(call.attempt.row.id).progress.running(call.attempt.call.token)
+def _is_given_up(simulated: SimulatedAttempt) -> bool:
+    return not store.read(simulated.attempt.row.id).progress.claimed_with(simulated.attempt.token)
 
 
-def _is_due(job: Job, rows: list[Row]) -> bool:
+def _is_due(job: Job, rows: list[SagaRow]) -> bool:
     """Whether a fault in this job could matter: a cancel, for one, leaves messages that nobody will claim."""
     if not (link := job.link):
         return True
-    calls = (row.progress.calls.get(row.plan.index[link.step]) for row in rows if str(row.id) == link.saga)
-    return any(call and call.phase is Phase.QUEUED and call.undo == link.undo for call in calls)
+    calls = (row.progress.call_at(row.plan.index[link.step]) for row in rows if str(row.id) == link.saga_id)
+    return any(call and call.phase in IN_A_QUEUE and call.undo == link.undo for call in calls)
 
 
-def open_rows() -> list[Row]:
+def open_rows() -> list[SagaRow]:
     return rows_where("ended_at IS NULL")

@@ -14,17 +14,18 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from sagas.core.happenings import Tick
-from sagas.core.plan import LOCK
-from sagas.engine import attempts, outbox, sweep
-from sagas.engine.apply import submit
-from sagas.engine.attempts import Attempt
-from sagas.engine.messages import Chain, Link
-from sagas.engine.runtime import Runtime
+from sagas.core.plan import CONDITION_SUFFIX, LOCK
+from sagas.core.triggers import Claimant, Tick
+from sagas.events.relay import relay_leftovers
+from sagas.execution import executor, outbox, remote
+from sagas.execution.apply import submit
+from sagas.execution.links import Chain, Link
+from sagas.execution.runtime import RemoteTask, Runtime
 from sagas.models import SagaInstance
-from sagas.steps import Remote
-from sagas.testing.calls import Call
-from sagas.testing.databases import Databases, Hook, has_leftovers, next_timer, rows_where
+from sagas.recovery import sweep
+from sagas.testing.attempts import SimulatedAttempt
+from sagas.testing.databases import Databases, has_leftovers, next_timer, rows_where
+from sagas.testing.django_internals import Hook
 from sagas.testing.faults import Fault
 
 logger = logging.getLogger("sagas")
@@ -43,11 +44,11 @@ class Job:
     title: str
     work: Callable[[], object]
     link: Link | None = None
-    call: Call | None = None
+    simulated: SimulatedAttempt | None = None
 
 
 @dataclass
-class Plant:
+class PlantedFault:
     name: str
     fault: Fault
     times: float
@@ -55,13 +56,13 @@ class Plant:
 
 class World(Runtime):
     def __init__(self, stubs: dict[str, Any], databases: Databases) -> None:
-        self.stubs, self.dbs = stubs, databases
+        self.stubs, self.databases_in_use = stubs, databases
         self.clock = float(math.ceil(time.time()))
         self.jobs: deque[Job] = deque()
         self.outside: deque[Job] = deque()  # the test's own acts, for when nothing else is due
         self.held: list[Job] = []  # attempts that are hanging
-        self.working: list[Call] = []
-        self.plants: list[Plant] = []
+        self.working: list[SimulatedAttempt] = []
+        self.planted_faults: list[PlantedFault] = []
         self.calls: list[str] = []
         self.instances: list[weakref.ref[SagaInstance]] = []
         self.may_have_lost = True
@@ -78,16 +79,19 @@ class World(Runtime):
             title = self.title(link, f"undo {link.step}" if link.undo else link.step)
             self.jobs.append(Job(self.site(link), title, partial(self._deliver, link), link))
 
-    def send_remote(self, attempt: Attempt, remote: Remote[Any], kwargs: dict[str, Any]) -> None:
-        call = self.working[-1]
-        serve = partial(call.begin, partial(call.serve, kwargs))
-        self.jobs.append(Job(f"{call.site}/task", f"the remote task {call.title}", serve))
+    def send_remote(self, task: RemoteTask) -> None:
+        simulated = self.working[-1]
+        serve = partial(simulated.begin, partial(simulated.serve, task.kwargs))
+        self.jobs.append(Job(f"{simulated.site}/task", f"the remote task {simulated.title}", serve))
 
-    def call(self, attempt: Attempt, function: Callable[[Any], object], argument: object) -> object:
+    def send_reply(self, link: Link, token: str, result: object) -> None:
+        self.reply(self.working[-1], partial(remote.reply, UUID(link.saga_id), link.step, link.undo, token, result))
+
+    def call(self, function: Callable[[Any], object], argument: object) -> object:
         return self.working[-1].perform(function, argument)
 
     def databases(self) -> list[str]:
-        return [connection.alias for connection in self.dbs.connections]
+        return [connection.alias for connection in self.databases_in_use.connections]
 
     def started(self, instance: SagaInstance) -> None:
         self.label(instance.id, instance.type)
@@ -102,14 +106,18 @@ class World(Runtime):
         return self._labels[id]
 
     def site(self, link: Link) -> str:
-        return f"{self.label(link.saga, link.type)}/{'undo ' * link.undo}{link.step}"
+        return f"{self.label(link.saga_id, link.saga_type)}/{'undo ' * link.undo}{link.step}"
 
     def title(self, link: Link, name: str) -> str:
-        label = self.label(link.saga, link.type)
-        if name == link.type:  # a subscriber
+        label = self.label(link.saga_id, link.saga_type)
+        if name == link.saga_type:  # a subscriber
             return label
-        name = "the taking of the locks" if name == LOCK else re.sub("(.*):when$", r"the condition of \1", name)
-        return name if link.saga == next(iter(self._labels)) else f"{name} of {label}"
+        name = (
+            "the taking of the locks"
+            if name == LOCK
+            else re.sub(f"(.*){CONDITION_SUFFIX}$", r"the condition of \1", name)
+        )
+        return name if link.saga_id == next(iter(self._labels)) else f"{name} of {label}"
 
     # Workers.
 
@@ -129,51 +137,53 @@ class World(Runtime):
     def _deliver(self, link: Link) -> None:
         # A retry's jitter comes from its token's digits. With the same ones, shuffled, every run has the same waits.
         token = "".join(_random.sample("123456789abcdef", 15))
-        if attempt := attempts.claim(UUID(link.saga), link.step, link.undo, token, "", token):
-            if attempt.call.mode and attempt.call.mode not in self.databases():
-                raise LookupError(f'"{link.step}" needs the database "{attempt.call.mode}". Add it to the test\'s.')
-            self.claimed(Call(self, attempt))
+        if attempt := executor.claim(UUID(link.saga_id), link.step, link.undo, Claimant(token, "", token, "")):
+            if attempt.database and attempt.database not in self.databases():
+                raise LookupError(f'"{link.step}" needs the database "{attempt.database}". Add it to the test\'s.')
+            self.claimed(SimulatedAttempt(self, attempt))
 
-    def claimed(self, call: Call) -> None:
-        if call.is_remote:  # its fault is the other service's
-            call.work()
+    def claimed(self, simulated: SimulatedAttempt) -> None:
+        if simulated.is_remote:  # its fault is the other service's
+            simulated.work()
         else:
-            call.begin(call.work)
+            simulated.begin(simulated.work)
 
-    def fault_for(self, call: Call) -> Fault:
-        for plant in self.plants:
-            if plant.times > 0 and call.is_users and plant.name in call.names:
-                plant.times -= 1
-                return plant.fault
+    def fault_for(self, simulated: SimulatedAttempt) -> Fault:
+        for planted in self.planted_faults:
+            if planted.times > 0 and simulated.runs_users_function and planted.name in simulated.names:
+                planted.times -= 1
+                return planted.fault
         return Fault()
 
-    def ran(self, call: Call, argument: object) -> None:
+    def ran(self, simulated: SimulatedAttempt, argument: object) -> None:
         """The user's function has just returned or raised."""
 
-    def hold(self, call: Call, work: Callable[[], object]) -> None:
-        self.held.append(Job(f"{call.site}/late", f"the late attempt of {call.title}", work, call=call))
+    def hold(self, simulated: SimulatedAttempt, work: Callable[[], object]) -> None:
+        self.held.append(
+            Job(f"{simulated.site}/late", f"the late attempt of {simulated.title}", work, simulated=simulated)
+        )
 
-    def reply(self, call: Call, work: Callable[[], object]) -> None:
-        self.jobs.append(Job(f"{call.site}/reply", f"the reply of {call.title}", work, call=call))
+    def reply(self, simulated: SimulatedAttempt, work: Callable[[], object]) -> None:
+        self.jobs.append(Job(f"{simulated.site}/reply", f"the reply of {simulated.title}", work, simulated=simulated))
 
-    def commit(self, chains: Sequence[Chain] = (), after: Call | None = None) -> None:
+    def commit(self, chains: Sequence[Chain] = (), after: SimulatedAttempt | None = None) -> None:
         """Do what follows a commit, which the test's own transaction would put off for ever."""
-        while hooks := self.dbs.take_hooks():
+        while hooks := self.databases_in_use.take_hooks():
             if not self.survives(after):
                 self.die()
                 return
             self.run_hooks(hooks, strict=not after)
         self.send(chains)
 
-    def survives(self, after: Call | None) -> bool:
+    def survives(self, after: SimulatedAttempt | None) -> bool:
         return True
 
     def die(self) -> None:
-        self.dbs.take_hooks()
+        self.databases_in_use.take_hooks()
         self.may_have_lost = True
 
     def run_hooks(self, hooks: Sequence[Hook], *, strict: bool) -> None:
-        for function, robust in hooks:
+        for _, function, robust in hooks:
             try:
                 function()
             except Exception:
@@ -188,21 +198,23 @@ class World(Runtime):
         if self.may_have_lost:
             self.may_have_lost = False
             for row in rows_where("queued_at IS NOT NULL"):
-                submit(row.id, Tick({call.queue: math.inf for call in row.progress.calls.values()}))
+                submit(row.id, Tick({call.queue: math.inf for call in row.progress.calls}))
             if any(has_leftovers(alias) for alias in outbox.databases()):
-                sweep.relay_leftovers(self.clock)
+                relay_leftovers(self.clock)
         self.tick()
         return bool(self.jobs)
 
     def tick(self) -> None:
         if (timer := next_timer()) is not None and timer <= self.clock:
             sweep.visit(SagaInstance.objects.filter(due_at__lte=self.clock).order_by("due_at", "id"), {})
-        while hooks := self.dbs.take_hooks():  # no fault here: a sweep that dies leaves its work to the next
+        while (
+            hooks := self.databases_in_use.take_hooks()
+        ):  # no fault here: a sweep that dies leaves its work to the next
             self.run_hooks(hooks, strict=False)
 
     def advance(self, seconds: float) -> None:
         until = self.clock + seconds
-        if self.working and self.working[-1].attempt.call.mode:  # others' work would join this step's transaction
+        if self.working and self.working[-1].attempt.database:  # others' work would join this step's transaction
             self.clock = until
             return
         self.commit()

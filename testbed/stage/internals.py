@@ -4,22 +4,23 @@ import time
 from contextlib import closing, contextmanager
 from unittest import mock
 
-from sagas.engine import backlog, handoff, sweep
-from sagas.models import Chore, Lock, QueueMark, SagaInstance
+from sagas.models import Lock, PeriodicRun, QueueMark, SagaInstance
+from sagas.recovery import lost_messages, sweep
+from sagas.transport import backlog, handoff
 
-SWEEP_GRACE = sweep.GRACE  # seconds that a message may wait before the sweep asks whether it is lost
-SHORT_QUEUE = sweep.SHORT_QUEUE  # messages; a longer queue is a backlog
+SWEEP_GRACE = lost_messages.GRACE  # seconds that a message may wait before the sweep asks whether it is lost
+SHORT_QUEUE = lost_messages.SHORT_QUEUE  # messages; a longer queue is a backlog
 
 
 def message_in_hand():
     """The id of the message that this process was given by the worker's parent, if that was a saga's."""
-    hold = handoff.holding.hold
-    return hold.request.id if hold else None
+    message = handoff.held.message
+    return message.request.id if message else None
 
 
 def hand_off_for(seconds):
     """Let this process run links for that long under one message, and take the largest batches from a backlog."""
-    handoff.BRIEFLY, handoff.TAKING = seconds, 1000
+    handoff.MAX_SECONDS, handoff.BATCH_SECONDS = seconds, 1000
 
 
 @contextmanager
@@ -35,7 +36,7 @@ def run_sweep():
 
 
 def time_of_last_sweep():
-    return Chore.objects.filter(name="sweep").values_list("at", flat=True).first()
+    return PeriodicRun.objects.filter(name="sweep").values_list("at", flat=True).first()
 
 
 def leave_markers_unanswered_for_an_hour():
@@ -46,7 +47,7 @@ def leave_markers_unanswered_for_an_hour():
 
 def reading_a_saga_raises(error):
     """A context manager, in which the engine cannot read a saga's row."""
-    return mock.patch("sagas.engine.store.read", side_effect=error)
+    return mock.patch("sagas.storage.store.read_many", side_effect=error)
 
 
 def any_lock_is_held():

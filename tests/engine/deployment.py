@@ -22,9 +22,9 @@ WORKERS = 3
 def engine_internals():
     """All that these tests know of the engine's inside: its registry, and two limits that go by real time."""
     with (
-        mock.patch.dict("sagas.saga.registry", clear=True),
-        mock.patch("sagas.engine.handoff.BRIEFLY", 3600),  # hand off however slow the machine is
-        mock.patch("sagas.engine.sweep.EVERY", 0),  # sweep whenever asked
+        mock.patch.dict("sagas.definition.registry.registry", clear=True),
+        mock.patch("sagas.transport.handoff.MAX_SECONDS", 3600),  # hand off however slow the machine is
+        mock.patch("sagas.recovery.sweep.EVERY", 0),  # sweep whenever asked
     ):
         yield
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from unittest import mock
 
-from sagas.saga import registry
+from sagas.definition.registry import registry
 
 ROOT = Path(__file__).parents[2]
 

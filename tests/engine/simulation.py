@@ -4,12 +4,14 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import count
 
-from sagas import Child, Parallel, Retry, Saga, Sleep, Step, WaitFor
-from sagas.core import happenings as h
+from sagas import Child, Parallel, Retry, Saga, Sleep, Step, WaitFor, formats
+from sagas.core import triggers
 from sagas.core.decide import decide
-from sagas.core.plan import ENGINE, Kind
-from sagas.core.state import CHILDREN, Phase, Progress
-from sagas.saga import plan_for
+from sagas.core.history import EntryType
+from sagas.core.kinds import Kind
+from sagas.core.phases import Phase
+from sagas.core.progress import Progress
+from sagas.definition.registry import plan_of
 
 
 def nothing(ctx):
@@ -44,7 +46,7 @@ def random_plan(rng):
 
     steps = parts(0, 1, 4) + ([step(pivot=True), *parts(0, 0, 2)] if rng.random() < 0.5 else [])
     saga = Saga("simulated", *steps, on_end=maybe(nothing, 0.4))
-    return plan_for(saga.name, saga.locked_plan_text if rng.random() < 0.2 else saga.plan_text)
+    return plan_of(saga.name, saga.locked_plan_text if rng.random() < 0.2 else saga.plan_text)
 
 
 @dataclass(eq=False)
@@ -59,32 +61,32 @@ class Worker:
 class World:
     def __init__(self, rng):
         self.rng, self.plan, self.now = rng, random_plan(rng), 1000.0
-        self.progress = Progress(deadline=rng.choice([None, None, 1200.0]))
+        self.progress = Progress([], deadline=rng.choice([None, None, 1200.0]))
         self.tokens = (f"{number:x}" for number in count(1))
         self.messages, self.workers, self.history = [], [], []
         self.standing = set()  # nodes whose effect is in the world now
         self.commits = Counter()  # of atomic calls, by (node, undo)
-        self.claims = Counter()  # by (node, undo, epoch)
+        self.claims = Counter()  # by (node, undo, key version)
         self.barriers = {}  # (node, undo) -> "landed", or the last attempt barred
-        self.follow_ups, self.cancelled, self.stormy = [], False, True
+        self.cancelled, self.stormy = False, True
         self.observe = lambda before, decision: None
 
-    def apply(self, *happenings):
-        before, text = self.progress, self.progress.dump()
-        decision = decide(self.plan, before, happenings, self.now)
-        assert before.dump() == text, "decide changed its argument"
-        self.progress = Progress.load(decision.progress.dump())
+    def apply(self, *happened):
+        before, text = self.progress, formats.dump_progress(self.progress)
+        decision = decide(self.plan, before, happened, self.now)
+        assert formats.dump_progress(before) == text, "decide changed its argument"
+        self.progress = formats.load_progress(formats.dump_progress(decision.progress), formats.CURRENT)
         self.history += decision.entries
-        self.messages += [(at, decision.progress.calls[at].undo, next(self.tokens)) for at in decision.sends]
-        for follow_up in decision.follow_ups:
-            self.follow_ups.append(follow_up.at)
-            if not follow_up.repeated:
-                self.standing.discard(follow_up.at)
-        for claim in happenings:
-            if isinstance(claim, h.Claim) and (owned := self.progress.running(claim.token)):
-                at, call = owned
+        self.messages += [(decision.node(call).name, call.undo, next(self.tokens)) for call in decision.to_send]
+        for effect in decision.late_effects:
+            if not effect.was_repeated:  # a saga of its own undoes it
+                self.standing.discard(effect.call_id.node)
+        for claim in happened:
+            is_claim = isinstance(claim, triggers.ClaimCall | triggers.ClaimNext)
+            if is_claim and (call := self.progress.claimed_with(claim.claimant.token)):
+                at = call.id.node
                 self.workers.append(Worker(at, call, paused=self.rng.randint(10, 60) * self.chance(0.15)))
-                self.claims[at, call.undo, call.epoch] += not call.closing
+                self.claims[at, call.undo, call.key_version] += call.phase is not Phase.CLEANING_UP
         self.observe(before, decision)
         return decision
 
@@ -99,15 +101,18 @@ class World:
         self.rng.choice(moves)()
 
     def deliver(self):
-        at, undo, message = self.messages.pop(self.rng.randrange(len(self.messages)))
+        step, undo, message = self.messages.pop(self.rng.randrange(len(self.messages)))
         if self.chance(0.15):
-            self.messages.append((at, undo, message))
+            self.messages.append((step, undo, message))
         if not self.chance(0.1):
-            self.apply(h.Claim(next(self.tokens), message, "task", at, undo))
+            self.apply(triggers.ClaimCall(self.claimant(message), step, undo))
+
+    def claimant(self, message):
+        return triggers.Claimant(next(self.tokens), "worker", message, "task")
 
     def tick(self):
         self.now += self.rng.choice([1, 1, 20, 70, 700 * (not self.stormy)])
-        self.apply(h.Tick({"": self.now} if not self.messages or self.chance(0.3) else {}))
+        self.apply(triggers.Tick({"": self.now} if not self.messages or self.chance(0.3) else {}))
 
     def work(self):
         worker = self.rng.choice(self.workers)
@@ -116,7 +121,7 @@ class World:
         elif self.chance(0.07) and not worker.late_effect:  # one that is never reported is beyond any engine
             self.workers.remove(worker)
             if self.chance(0.5):
-                self.apply(h.Crashed(worker.call.message, "killed"))
+                self.apply(triggers.Crashed(worker.call.claim.message_id, "killed"))
         elif worker.report:
             self.workers.remove(worker)
             self.checkpoint(worker.report)
@@ -124,24 +129,24 @@ class World:
             self.perform(worker)
 
     def checkpoint(self, report):
-        folded = [h.Claim(next(self.tokens), next(self.tokens), "task")] * (self.rng.random() < 0.5)
+        folded = [triggers.ClaimNext(self.claimant(next(self.tokens)), "")] * (self.rng.random() < 0.5)
         return self.apply(report, *folded)
 
     def perform(self, worker):
         at, call, node = worker.at, worker.call, self.plan.nodes[worker.at]
-        key, token, owns = (at, call.undo), call.token, self.progress.running(call.token)
-        worker.report = h.Succeeded(token, self.rng.choice(["true", "false"]))
+        key, token, owns = (at, call.undo), call.claim.token, self.progress.claimed_with(call.claim.token)
+        worker.report = triggers.Succeeded(token, self.rng.choice(["true", "false"]))
         if self.chance(0.1):
-            worker.report = h.Failed(token, "before its effect")
-        elif call.closing:
-            if call.loose == CHILDREN or self.barriers.get(key) != "landed":
+            worker.report = triggers.Failed(token, "before its effect")
+        elif call.phase is Phase.CLEANING_UP:
+            if call.open_children or self.barriers.get(key) != "landed":
                 self.barriers[key] = max(call.attempt, self.barriers.get(key, 0))
-                worker.report = h.Closed(token)
+                worker.report = triggers.CleanedUp(token)
         elif self.barriers.get(key) == "landed":
             pass
         elif self.chance(0.08) and node.kind is not Kind.LOCK:
-            worker.report = h.Failed(token, "refused", event=h.Event.REJECTED, reason="refused")
-        elif call.mode == ENGINE:  # the effect commits with the checkpoint, or not at all
+            worker.report = triggers.Failed(token, "refused", event=EntryType.REJECTED, reason="refused")
+        elif call.claim.database == "default":  # the effect commits with the checkpoint, or not at all
             self.workers.remove(worker)
             if not self.checkpoint(worker.report).refusal:
                 self.effect(at, call)
@@ -149,39 +154,45 @@ class World:
             if owns:
                 self.effect(at, call)
             if self.chance(0.5):
-                worker.report = h.Pending(token, "a child is stuck" * self.chance(0.2))
-        elif call.mode and self.barriers.get(key, 0) >= call.attempt:
-            worker.report = h.Failed(token, "barred")
+                worker.report = triggers.NotYet(
+                    token, "a child is stuck" * (node.kind is Kind.CHILD and self.chance(0.4))
+                )
+        elif call.claim.database and self.barriers.get(key, 0) >= call.attempt:
+            worker.report = triggers.Failed(token, "barred")
         else:
             self.effect(at, call)
             worker.late_effect = not owns
-            if call.mode:
+            if call.claim.database:
                 self.barriers[key] = "landed"
             if self.chance(0.15):
-                worker.report = h.Failed(token, "after its effect")
+                worker.report = triggers.Failed(token, "after its effect")
 
     def effect(self, at, call):
         (self.standing.discard if call.undo else self.standing.add)(at)
-        self.commits[at, call.undo] += bool(call.mode)
+        self.commits[at, call.undo] += bool(call.claim.database)
 
     def outside(self):
         """Signals, wake-ups, cancels, and an operator who tells the truth."""
         if self.chance(0.15):
-            self.cancelled |= bool(self.apply(h.Cancel()).progress.cause)
+            self.cancelled |= bool(self.apply(triggers.Cancel()).progress.cause)
         if self.chance(0.2):
-            self.apply(h.RetryNow())
+            self.apply(triggers.RetryNow())
         for at, node in enumerate(self.plan.nodes):
-            call = self.progress.calls.get(at)
+            call = self.progress.call_at(at)
             if node.kind is Kind.WAIT and self.rng.random() < 0.5:
-                self.apply(h.Signal(node.name, "1"))
+                self.apply(triggers.Signal(node.name, "1"))
             elif node.kind in (Kind.CHILD, Kind.LOCK) and call and call.phase is not Phase.STUCK:
-                self.apply(h.Wake(node.name))
-            elif call and call.phase is Phase.STUCK and (self.rng.random() < 0.5 or self.apply(h.Resume()).refusal):
+                self.apply(triggers.Wake(node.name))
+            elif (
+                call
+                and call.phase is Phase.STUCK
+                and (self.rng.random() < 0.5 or self.apply(triggers.Resume()).refusal)
+            ):
                 happened = (at in self.standing) != call.undo and node.kind is Kind.STEP
-                self.apply(h.Resolve(node.name, happened))
+                self.apply(triggers.Resolve(node.name, happened))
 
     def run(self, storm):
-        self.apply(h.Begin())
+        self.apply(triggers.Begin())
         for _ in range(storm):
             self.move()
         self.stormy = False

@@ -5,49 +5,51 @@ from collections import Counter
 
 import pytest
 
-from sagas.core.happenings import Event
-from sagas.core.plan import Kind
-from sagas.core.state import Phase
+from sagas.core.history import EntryType
+from sagas.core.kinds import Kind
+from sagas.core.phases import ON_A_WORKER, Phase
 from tests.engine.simulation import World
 
 
 def check_each_decision(world, before, decision):
     plan, after = world.plan, decision.progress
-    assert sum(call.undo for call in after.calls.values()) <= 1, "compensations run one at a time"
+    assert sum(call.undo for call in after.calls) <= 1, "compensations run one at a time"
     assert after.ended or after.calls, "an open saga has something in hand"
     if before.ended:
         assert after.state == before.state, "an ended saga never changes state"
     if before.cause:
         assert (after.cause, after.cause_error) == (before.cause, before.cause_error), "the first cause is kept"
-    passed = {e.step for e in world.history if e.event in (Event.SUCCEEDED, Event.SKIPPED) and not e.compensation}
-    for at, call in after.calls.items():
-        old = before.calls.get(at)
-        just_failed = call.phase is Phase.STUCK and old.phase is Phase.RUNNING and not (old.closing or call.rejected)
-        if just_failed and (call.undo or at == plan.end):
-            assert call.failures >= call.budget, "a person is called only when the budget is spent"
-        if call.undo or at == plan.end or call.phase is not Phase.RUNNING or (old and old.token == call.token):
+    passed = {
+        e.step for e in world.history if e.event in (EntryType.SUCCEEDED, EntryType.SKIPPED) and not e.compensation
+    }
+    for call in after.calls:
+        at, old = call.id.node, before.call(call.id)
+        just_failed = call.phase is Phase.STUCK and old.phase in (Phase.RUNNING, Phase.RECHECKING) and not call.rejected
+        if just_failed and (call.undo or at == plan.on_end):
+            assert call.failures >= call.claim.max_attempts, "a person is called only when the budget is spent"
+        if call.undo or at == plan.on_end or call.phase not in ON_A_WORKER or (old and old.claim == call.claim):
             continue
-        assert call.closing or not after.cause, "no action starts once the saga has turned back"
+        assert call.phase is Phase.CLEANING_UP or not after.cause, "no action starts once the saga has turned back"
         for earlier in plan.before[at]:
             assert plan.nodes[earlier].name in passed, "a step waits for all that come before it"
-    if after.cause and any(call.undo for call in after.calls.values()):
-        started_since = [at for at, call in after.calls.items() if call.undo and at not in before.calls]
+    if after.cause and any(call.undo for call in after.calls):
+        started_since = [call for call in after.calls if call.undo and not before.call(call.id)]
         assert not started_since or len(after.calls) == 1, "running attempts end before anything is compensated"
 
 
 def check_the_end(world):
     plan, state = world.plan, world.progress.state
-    actions = [e.step for e in world.history if e.event is Event.SUCCEEDED and not e.compensation]
-    undone = [e.step for e in world.history if e.event is Event.SUCCEEDED and e.compensation]
-    skipped = {e.step for e in world.history if e.event is Event.SKIPPED}
+    actions = [e.step for e in world.history if e.event is EntryType.SUCCEEDED and not e.compensation]
+    undone = [e.step for e in world.history if e.event is EntryType.SUCCEEDED and e.compensation]
+    skipped = {e.step for e in world.history if e.event is EntryType.SKIPPED}
     assert max(world.commits.values(), default=0) <= 1, "an atomic call takes effect once"
     assert len(actions) == len(set(actions)), "an action succeeds once"
-    assert plan.end is None or world.commits[plan.end, False] == 1, "on_end runs once"
+    assert plan.on_end is None or world.commits[plan.on_end, False] == 1, "on_end runs once"
     assert not (world.cancelled and state == "COMPLETED"), "a cancel that returned True is final"
-    resumed = {e.step for e in world.history if e.event is Event.RESUMED}
+    resumed = {e.step for e in world.history if e.event is EntryType.RESUMED}
 
     for at, node in enumerate(plan.nodes):
-        if node.kind is Kind.STEP and not node.action.mode and not node.action.retry and node.name not in resumed:
+        if node.kind is Kind.STEP and not node.action.database and not node.action.retry and node.name not in resumed:
             assert all(n <= 1 for (a, undo, _), n in world.claims.items() if a == at and not undo), "at most once"
         if node.kind not in (Kind.STEP, Kind.CHILD):
             continue
@@ -71,7 +73,7 @@ def test_every_saga_ends_completed_or_undone_whatever_happens(batch):
             world.run(storm=rng.randint(0, 250))
             check_the_end(world)
         except AssertionError as error:
-            error.add_note("\n".join(map(str, [f"seed {seed}", world.plan.text, world.progress, *world.history])))
+            error.add_note("\n".join(map(str, [f"seed {seed}", world.plan.nodes, world.progress, *world.history])))
             raise
         seen.update({world.progress.state, *(entry.event for entry in world.history)})
-    assert seen.keys() >= {"COMPLETED", "COMPENSATED", *Event}, "the storm reaches every kind of event"
+    assert seen.keys() >= {"COMPLETED", "COMPENSATED", *EntryType}, "the storm reaches every kind of event"

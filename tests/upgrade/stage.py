@@ -11,12 +11,12 @@ from celery import current_app
 from celery.app.trace import trace_task
 from django.test import override_settings
 
-from sagas.core.happenings import Tick
 from sagas.core.plan import Node, Policy, Retry
 from sagas.core.state import Call, Progress
+from sagas.core.triggers import Tick
 from sagas.engine import attempts, barrier, broker, remote, runtime, sweep
 from sagas.engine.apply import submit
-from sagas.models import Chore, QueueMark, SagaInstance
+from sagas.models import PeriodicRun, QueueMark, SagaInstance
 from sagas.monitoring.housekeeping import do_chores
 from tests.upgrade.recording import from_redis
 
@@ -126,7 +126,7 @@ class Stage(runtime.Runtime):
         """Leave what beat and the sweep leave, check that no key is missing, and return the time."""
         self.next_case()
         self.skipped += 5  # so that the marker is clearly later than every message
-        Chore.take_turn("sweep", 1, self.now())
+        PeriodicRun.take_turn("sweep", 1, self.now())
         sweep._probe(QueueMark.objects.create(name=""))
         with override_settings(ADMINS=[("Operator", "operator@example.com")], SAGAS={"METRICS_TOKEN": "on"}):
             do_chores()

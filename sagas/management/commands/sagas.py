@@ -10,14 +10,16 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 from django.core.serializers.json import DjangoJSONEncoder
 
-from sagas import conf, health, values
-from sagas.console import actions, diagrams, listing, report, words
-from sagas.core import happenings as h
-from sagas.core.state import State
+from sagas import conf, health
+from sagas.console import actions, diagrams, facts, listing, words
+from sagas.core import triggers
+from sagas.core.durations import in_words
+from sagas.core.progress import State
+from sagas.definition.registry import registry
 from sagas.errors import InvalidValue, NotAllowed
 from sagas.models import SagaInstance
-from sagas.monitoring import retention
-from sagas.saga import registry
+from sagas.recovery import retention
+from sagas.serialization.text import clean
 
 Answer = tuple[Any, Iterable[str]]  # for --json, and for a person
 
@@ -84,9 +86,9 @@ class Command(BaseCommand):
         self.exit_with = f"{words.counted(len(faults), 'problem')}." if faults else ""
         rows = [
             ("Open", ", ".join(f"{count:,} {state}" for state, count in now.states.items()) or "none"),
-            ("Sweep", "has never run" if now.sweep_age is None else f"ran {words.span(now.sweep_age)} ago"),
+            ("Sweep", "has never run" if now.sweep_age is None else f"ran {in_words(now.sweep_age)} ago"),
             *(
-                ("Queue", f"{queue.waiting:,} waiting in {words.queue(queue.name)}, up to {words.span(queue.oldest)}")
+                ("Queue", f"{queue.waiting:,} waiting in {words.queue(queue.name)}, up to {in_words(queue.oldest)}")
                 for queue in now.queues
             ),
             *(("Problem", fault) for fault in faults),
@@ -109,29 +111,29 @@ class Command(BaseCommand):
             (str(s.id), s.type, s.key or "", s.state, _steps(s), s.last_error.partition("\n")[0][:100]) for s in sagas
         ]
         heading = ("ID", "TYPE", "KEY", "STATE", "STEP", "ERROR")
-        return [report.summary(saga) for saga in sagas], _table([heading, *rows]) if rows else ["No saga matches."]
+        return [facts.summary(saga) for saga in sagas], _table([heading, *rows]) if rows else ["No saga matches."]
 
     def show(self, id: str, **options: Any) -> Answer:
         saga = _find(id)
-        data = report.whole(saga)
+        data = facts.whole(saga)
         data["actions"] = [action.name for action, forecast in actions.legal(saga).items() if not forecast.refusal]
         return data, _story(data)
 
     def act(self, command: str, id: str, note: str, actor: str | None, **options: Any) -> Answer:
-        saga, plain = _find(id), actions.ACTIONS[command].plain
+        saga, plain = _find(id), actions.ACTIONS[command].simple_request
         if plain:
             request = plain()
         elif command == "resolve":  # the step may be given as `show` prints it
             labels = {words.label(step, undo): step for step, undo in actions.stuck_steps(saga)}
             step = labels.get(options["step"], options["step"])
-            request = h.Resolve(step, options["happened"], actions.read_json(options["result"], "result"))
+            request = triggers.Resolve(step, options["happened"], actions.read_json(options["result"], "result"))
         else:
-            request = h.Signal(options["name"], actions.read_json(options["payload"], "payload"))
+            request = triggers.Signal(options["name"], actions.read_json(options["payload"], "payload"))
         request.actor = actor or os.environ.get("SUDO_USER") or os.environ.get("USER") or "command line"
         request.note = note
         actions.perform(saga, request)
         saga.refresh_from_db()
-        return report.summary(saga), [f"Applied. {saga} is {saga.state}."]
+        return facts.summary(saga), [f"Applied. {saga} is {saga.state}."]
 
     def diagram(self, name: str | None, **options: Any) -> Answer:
         if name is not None and name not in registry:
@@ -156,7 +158,7 @@ def _find(text: str) -> SagaInstance:
 
 
 def _steps(saga: SagaInstance) -> str:
-    return words.series((step for step, _ in report.current(saga)), 3)
+    return words.series((step for step, _ in facts.current(saga)), 3)
 
 
 def _table(rows: Sequence[Sequence[str]], indent: str = "") -> Iterator[str]:
@@ -173,9 +175,7 @@ def _story(data: dict[str, Any]) -> Iterator[str]:
     facts += [("Known as", "{key}, the idempotency key of {step}".format(**each)) for each in data["idempotency_keys"]]
     facts += [("Lock", f"{lock['name']}, held by {lock['holder'] or 'nobody'}") for lock in data["locks"]]
     facts += [("Children", "{parent_step}: {count:,} {state}".format(**group)) for group in data["children"]]
-    facts += [
-        (name.capitalize(), values.clean(json.dumps(data[name], ensure_ascii=False))) for name in ("input", "results")
-    ]
+    facts += [(name.capitalize(), clean(json.dumps(data[name], ensure_ascii=False))) for name in ("input", "results")]
     facts += [("You may", ", ".join(data["actions"]))]
     yield from _table([fact for fact in facts if fact[1]])
     yield from ("", "Steps", *_table([(step["name"], step["state"]) for step in data["steps"]], "  "), "", "History")
@@ -185,7 +185,7 @@ def _story(data: dict[str, Any]) -> Iterator[str]:
             words.label(entry["step"], entry["compensation"]),
             f"#{entry['attempt']}" if entry["attempt"] else "",
             entry["event"],
-            "" if entry["seconds"] is None else words.span(entry["seconds"]),
+            "" if entry["seconds"] is None else in_words(entry["seconds"]),
             entry["error"] or ": ".join(filter(None, (entry["actor"], entry["note"]))),
         )
         for entry in data["history"]

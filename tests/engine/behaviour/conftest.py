@@ -2,7 +2,7 @@ from unittest import mock
 
 import pytest
 
-from sagas.saga import registry
+from sagas.definition.registry import registry
 from sagas.testing import Harness
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from sagas import Parallel, Reject, Retry, Saga, Sleep, Step, WaitFor
-from sagas.saga import registry
+from sagas.definition.registry import registry
 from tests.engine.behaviour.helpers import COMPLETED, ending, raising, step
 from tests.engine.lab.models import Effect
 

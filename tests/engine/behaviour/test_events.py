@@ -5,9 +5,9 @@ import pytest
 from django.db import connections, transaction
 
 from sagas import InvalidValue, KeyConflict, Reject, Remote, Retry, Saga, Sleep, Step
+from sagas.definition.registry import registry
 from sagas.events import publish, subscribe, trace
 from sagas.models import OutboxEvent, SagaInstance
-from sagas.saga import registry
 from tests.engine.behaviour.helpers import raising, step
 from tests.engine.lab.models import Effect
 

@@ -8,7 +8,7 @@ from django.core.management import call_command
 from django.db import OperationalError, connections
 
 from sagas import Retry, Saga, Step
-from sagas.engine import outbox
+from sagas.execution import outbox
 from tests.engine.behaviour.conftest import h, own_registry
 from tests.engine.console.helpers import spend
 

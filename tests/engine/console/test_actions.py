@@ -10,9 +10,10 @@ from playwright.sync_api import expect
 from sagas import Child, Reject, Retry, Saga, Step, WaitFor
 from sagas.admin import register
 from sagas.console import listing
-from sagas.core.happenings import Tick
-from sagas.engine import apply, operations, store
+from sagas.core.triggers import Tick
+from sagas.execution import apply, operations
 from sagas.models import SagaInstance
+from sagas.storage import store
 from sagas.testing import Harness
 from tests.engine.console.helpers import BULK, EVENTS, LIST, OVERVIEW, act, form_of, nothing, offered, page_of, text
 
@@ -133,10 +134,15 @@ def test_a_stale_page_cannot_act_even_when_the_saga_looks_the_same(admin_client,
     assert (instance.state, last(instance, "resolved")) == ("FAILED", None)
 
 
+def visit(instance):
+    """Write the row as the sweep does, though nothing is due."""
+    return apply.write([apply.decide_for(store.read(instance.id), Tick())], visiting=True)[0]
+
+
 def test_a_visit_of_the_sweep_does_not_make_a_page_stale(admin_client, h):
     instance = Saga("approve", WaitFor("approval")).start()
     stamp = admin_client.get(form_of(instance, "cancel")).context["stamp"]
-    assert apply.apply_once(store.read(instance.id), Tick(), sweeping=True).row.version > instance.version
+    assert visit(instance).row.version > instance.version
     admin_client.post(form_of(instance, "cancel"), {"stamp": stamp, "reason": "x"})
     assert last(instance, "cancelled")
 
@@ -173,7 +179,7 @@ def test_bulk_skips_no_saga_for_a_write_that_did_not_move_it_on(admin_client, h,
 
     def ask_after_a_visit_to_each(instance, *more):
         for saga in sagas if instance.id not in touched else ():
-            apply.apply_once(store.read(saga.id), Tick(), sweeping=True)
+            visit(saga)
         touched.add(instance.id)
         return ask(instance, *more)
 

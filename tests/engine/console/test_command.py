@@ -4,9 +4,10 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from sagas import Child, Parallel, Remote, Saga, Sleep, Step, WaitFor
-from sagas.engine import runtime, sweep
 from sagas.events import publish, subscribe
-from sagas.models import Chore, QueueMark, SagaInstance
+from sagas.execution import runtime
+from sagas.models import PeriodicRun, QueueMark, SagaInstance
+from sagas.recovery import sweep
 from tests.engine.console.helpers import OVERVIEW, nothing, text
 
 
@@ -15,7 +16,7 @@ def problems(h, capsys):
     """What `status` complains of, just after a sweep unless `swept` says how long ago that was."""
 
     def status(swept=0):
-        Chore.objects.update_or_create(name="sweep", defaults={"at": runtime.current.now() - swept})
+        PeriodicRun.objects.update_or_create(name="sweep", defaults={"at": runtime.current.now() - swept})
         try:
             call_command("sagas", "status", "--json")
         except CommandError as error:

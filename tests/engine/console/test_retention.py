@@ -10,10 +10,9 @@ from django.urls import path
 
 from sagas import Child, Saga, Sleep, Step, WaitFor, signals
 from sagas.admin import register
-from sagas.engine import sweep
 from sagas.events import publish, subscribe
 from sagas.models import Barrier, HistoryEntry, OutboxEvent, SagaInstance
-from sagas.monitoring import retention
+from sagas.recovery import retention, sweep
 from sagas.testing import Harness
 from tests.engine.console.helpers import nothing, page_of, spend
 

@@ -7,8 +7,8 @@ import pytest
 from django.db import transaction
 
 from sagas import Child, Parallel, Reject, Remote, Retry, Saga, Sleep, Step, WaitFor
-from sagas.engine import runtime
 from sagas.events import publish, subscribe
+from sagas.execution import runtime
 from sagas.models import Lock, OutboxEvent, SagaInstance
 from sagas.testing import SearchCutShort, explore
 from sagas.testing.trial import KINDS

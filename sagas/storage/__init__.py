@@ -1,0 +1,1 @@
+"""Reading and writing sagas, and the databases that hold them."""
