@@ -75,9 +75,9 @@ def place_order(
     key: HeaderEx[Key, P(alias="Idempotency-Key")],
 ) -> Status[dict[str, Any]]:
     """Start a checkout. The same key and body return the same order, so it is safe to send again."""
-    order = ordering.place(request.auth, key, body)
+    order, is_new = ordering.place_or_find(request.auth, key, body)
     response["Location"] = f"/api/orders/{order.pk}"
-    return Status(202, describe(request, [order])[0])
+    return Status(202, describe(request, [order], just_placed=is_new)[0])
 
 
 @api.get("/orders", response={200: Page[OrderOut], (401, 422): Problem})
@@ -108,7 +108,7 @@ def own_order(request: Request, id: UUID) -> Order:
     raise HttpError(404, "You have no order with this id.")
 
 
-def describe(request: Request, orders: Sequence[Order]) -> list[dict[str, Any]]:
+def describe(request: Request, orders: Sequence[Order], *, just_placed: bool = False) -> list[dict[str, Any]]:
     numbers = shipping.tracking_numbers([str(order.pk) for order in orders if order.status == models.Status.CONFIRMED])
     return [
         {
@@ -125,5 +125,5 @@ def describe(request: Request, orders: Sequence[Order]) -> list[dict[str, Any]]:
             "items": order.lines,
             "address": order.address,
         }
-        for order, saga in zip(orders, map(progress.saga, orders), strict=True)
+        for order, saga in zip(orders, (progress.saga(order, just_placed) for order in orders), strict=True)
     ]

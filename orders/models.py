@@ -64,7 +64,6 @@ class Order(models.Model):
     undone = models.JSONField(default=list, blank=True, help_text="The undo events heard so far, if choreographed.")
 
     objects = OrderQuerySet.as_manager()
-    just_placed = False  # True on the instance that stored it, to which nothing has happened yet
 
     class Meta:
         ordering = ["-created_at", "id"]

@@ -17,7 +17,11 @@ from payments import public as payments
 
 
 def place(customer: User, key: str, request: OrderIn) -> Order:
-    """Store the order and start its checkout, in one transaction.
+    return place_or_find(customer, key, request)[0]
+
+
+def place_or_find(customer: User, key: str, request: OrderIn) -> tuple[Order, bool]:
+    """Store the order and start its checkout, in one transaction. Return it, and whether it is new.
 
     A key that the customer has used returns its order, also in a race. Raises `Invalid`, having changed nothing, if
     that was for another request or if the order cannot be priced.
@@ -30,12 +34,13 @@ def place(customer: User, key: str, request: OrderIn) -> Order:
         order.email = request.email or customer.email
         try:
             _start(order, request.payment_method)
+            return order, True
         except IntegrityError:
             if (order := earlier.first()) is None:
                 raise
     if order.fingerprint != fingerprint:
         raise Invalid([("Idempotency-Key", "Was already used for another order; send a new key")])
-    return order
+    return order, False
 
 
 def cancel(order: Order) -> bool:
@@ -77,4 +82,3 @@ def _start(order: Order, payment_method: str) -> None:
     else:
         order.saga = checkout.start(purchase, key=correlation(order.pk))
     order.save(force_insert=True)
-    order.just_placed = True

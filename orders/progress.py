@@ -23,17 +23,16 @@ WHY = {
 }
 
 
-def saga(order: Order) -> SagaOut:
-    if order.choreographed:
-        return _flow(order)
+def saga(order: Order, just_placed: bool = False) -> SagaOut:
+    if order.choreographed:  # nothing has happened to a new order, so its flow need not be read
+        return _flow(order, [] if just_placed else list(_walk(trace(correlation(order.pk)))))
     if order.saga is None:
         return SagaOut(id=None, state=ENDINGS.get(order.status, "FAILED"), steps=[])
     steps = [StepOut(name=step.name, state=step.state) for step in order.saga.steps]
     return SagaOut(id=str(order.saga.pk), state=order.saga.state, steps=steps)
 
 
-def _flow(order: Order) -> SagaOut:
-    events = [] if order.just_placed else list(_walk(trace(correlation(order.pk))))
+def _flow(order: Order, events: list[Occurrence]) -> SagaOut:
     deliveries = [delivery for event in events for delivery in event.deliveries]
     heard = {event.name for event in events}
     if order.status in ENDINGS:
