@@ -7,18 +7,25 @@ from sagas.core.calls import Call, CallId
 from sagas.core.phases import MOVES, IllegalMove, Move, Phase
 from tests.engine.pages import blocks
 
+USUAL = set(MOVES) - phases.IN_CLEANUP - phases.BEHIND_A_FAILED_CHILD
 
-def state_diagram():
+
+def state_diagram(group):
+    """Every move from these phases."""
+
     def name(phase):
         return "[*]" if phase in (Phase.NEW, Phase.SETTLED) else phase
 
-    arrows = [f"{name(old)} --> {name(new)}: {move}" for old, moves in MOVES.items() for move, new in moves.items()]
-    return "\n    ".join(["stateDiagram-v2", *arrows]) + "\n"
+    moves = [(old, move, new) for old in MOVES if old in group for move, new in MOVES[old].items()]
+    return (
+        "\n    ".join(["stateDiagram-v2", *(f"{name(old)} --> {name(new)}: {move}" for old, move, new in moves)]) + "\n"
+    )
 
 
-def test_the_docs_show_the_table():
+@pytest.mark.parametrize("group", [USUAL, phases.IN_CLEANUP, phases.BEHIND_A_FAILED_CHILD])
+def test_the_docs_show_the_table(group):
     shown = [text for _, text in blocks("docs/architecture.md", "mermaid")]
-    assert state_diagram() in shown, f"Put this in docs/architecture.md:\n{state_diagram()}"
+    assert state_diagram(group) in shown, f"Put this in docs/architecture.md:\n{state_diagram(group)}"
 
 
 def reachable_from(phase):
