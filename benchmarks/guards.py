@@ -25,12 +25,12 @@ class Guard(NamedTuple):
 
 GUARDS = {
     "token": Guard("core/progress.py", " and call.claim.token == token)", ")", PROPERTIES),
-    "admission": Guard("core/claims.py", " and decision.plan.knows(call.id.node, call.undo)", "", DEPLOYS),
+    "admission": Guard("core/claims.py", " and decision.plan.has_function(call.id.node, call.undo)", "", DEPLOYS),
     "claim": Guard("core/claims.py", "return call.phase in IN_A_QUEUE and ", "return ", PROPERTIES),
-    "unknown-outcome": Guard("core/flow.py", "call.unknown_attempts += 1", "pass", PROPERTIES),
-    "late-effect": Guard("core/reports.py", "if node.undo and not progress.outcome:", "if False:", PROPERTIES),
+    "unknown-outcome": Guard("core/transitions.py", "call.unknown_attempts += 1", "pass", PROPERTIES),
+    "late-effect": Guard("core/reports.py", "if node.undo_policy and not progress.outcome:", "if False:", PROPERTIES),
     "pivot": Guard("core/claims.py", "decision.progress.past_pivot = True", "pass", PROPERTIES),
-    "cleanup": Guard("core/flow.py", "    if call.pending_cleanup:\n", "    if False:\n", PROPERTIES),
+    "cleanup": Guard("core/transitions.py", "    if call.pending_cleanup:\n", "    if False:\n", PROPERTIES),
     "barrier": Guard(
         "execution/executor.py",
         "if not barriers.record_result(alias, key, attempt.number, report.result):",
@@ -51,7 +51,7 @@ GUARDS = {
     ),
     "hung-transaction": Guard(
         "execution/apply.py",
-        "backend_for(alias).end_transaction(claim.token)",
+        "backend_for(alias).terminate_session_of(claim.token)",
         "pass",
         "workers --postgres -- tests/workers/test_promises.py -n0 -k row_locks",
     ),

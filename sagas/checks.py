@@ -17,7 +17,7 @@ from sagas.storage.backends import backend_for
 
 def _policies() -> Iterator[tuple[str, Policy, object]]:
     for saga in registry.values():
-        for node, policy, function in saga.calls():
+        for node, policy, function in saga.functions():
             if node.name != LOCK:
                 yield f'Step "{node.name}" of saga "{saga.name}"', policy, function
 

@@ -6,7 +6,7 @@ from django.db import Error
 from django.db.models import Count, Min
 
 from sagas.console import words
-from sagas.console.listing import TOO_LONG
+from sagas.console.listing import OVERDUE_AFTER
 from sagas.core.durations import in_words
 from sagas.core.plan import Plan
 from sagas.core.progress import State
@@ -43,11 +43,11 @@ class Queue:
 
     @property
     def unserved(self) -> bool:
-        return self.silence > TOO_LONG
+        return self.silence > OVERDUE_AFTER
 
     @property
-    def late(self) -> bool:
-        return self.oldest > TOO_LONG
+    def overdue(self) -> bool:
+        return self.oldest > OVERDUE_AFTER
 
 
 @dataclass
@@ -64,7 +64,7 @@ class Health:
 
     @property
     def sweep_is_stale(self) -> bool:
-        return self.sweep_age is None or self.sweep_age > TOO_LONG
+        return self.sweep_age is None or self.sweep_age > OVERDUE_AFTER
 
     def faults(self, *, thorough: bool = False) -> list[str]:
         """What keeps sagas from running, each with its remedy. `thorough` reads every open saga's plan."""
@@ -83,7 +83,7 @@ class Health:
         for alias, age in self.unrelayed.items():
             if age is None:
                 found.append(f'Database "{alias}" does not answer, so its events wait.')
-            elif age > TOO_LONG:
+            elif age > OVERDUE_AFTER:
                 found.append(f'An event in database "{alias}" has waited {in_words(age)} for the sweep to relay it.')
         return found + _unknown_steps(thorough)
 
@@ -101,7 +101,7 @@ def check() -> Health:
     timer = _since(sagas.aggregate(oldest=Min("due_at"))["oldest"])
     health = Health(open_by_state(), sweep_age(), max([timer, *(queue.oldest for queue in queues)]), queues)
     for alias in outbox.databases() if subscribers() else ():
-        left = OutboxEvent.objects.using(alias).filter(relayed__in=[False])
+        left = OutboxEvent.objects.using(alias).where_relayed(False)
         try:
             oldest = left.aggregate(oldest=Min("created_at"))["oldest"]
             health.unrelayed[alias] = _since(oldest and oldest.timestamp())
@@ -112,7 +112,7 @@ def check() -> Health:
 
 def _unknown_steps(thorough: bool) -> list[str]:
     sagas = SagaInstance.objects.open()
-    if not thorough:  # those that are held up by it are sent again and again, each time due a little later
+    if not thorough:  # a saga whose step is missing is sent again and again, so sample those that were sent last
         latest = SagaInstance.objects.filter(queued_at__isnull=False).order_by("-queue", "-queued_at")
         sagas = SagaInstance.objects.filter(id__in=latest.values("id")[:SAMPLE])
     unknown: dict[str, set[str]] = {}
@@ -126,7 +126,7 @@ def _unknown_steps(thorough: bool) -> list[str]:
         except UnreadableSaga:  # the sweep makes such a saga FAILED
             continue
     return newer + [
-        f'Open sagas of type "{type}" name steps that this code lacks: {words.series(sorted(steps))}. '
+        f'Open sagas of type "{type}" name steps that this code lacks: {words.comma_list(sorted(steps))}. '
         "Bring them back, in retired= if new sagas should not run them."
         for type, steps in sorted(unknown.items())
     ]
@@ -136,9 +136,9 @@ def _lacking(plan: Plan) -> list[str]:
     """The calls for which this process has no function."""
     lacking = []
     for index, node in enumerate(plan.nodes):
-        if node.rules.needs_worker and not plan.knows(index, undo=False):
+        if node.rules.needs_worker and not plan.has_function(index, undo=False):
             lacking.append(words.label(node.name))
-        elif node.undo and not plan.knows(index, undo=True):
+        elif node.undo_policy and not plan.has_function(index, undo=True):
             lacking.append(words.label(node.name, undo=True))
     return lacking
 

@@ -53,7 +53,7 @@ class SagaInstance(models.Model):
     state = models.TextField()
     reason = models.TextField()
     last_error = models.TextField()
-    context = models.JSONField(null=True)  # the input, written once, for people and queries
+    context = models.JSONField(null=True)  # the saga's input (no relation to `ctx`), for people and queries
     input_json = models.TextField(null=True)  # the input exactly as steps see it; null if release 0.1.0 started it
     input_digest = models.TextField(null=True)  # of a typed input as it was given, to know a repeat under the key
     started_at = models.DateTimeField()
@@ -131,9 +131,9 @@ class SagaInstance(models.Model):
     @property
     def steps(self) -> list[StepStatus]:
         """The plan's steps in order, each with its state."""
-        return [step for step in self.statuses() if step.node.rules.is_listed]
+        return [step for step in self.all_steps() if step.node.rules.is_listed]
 
-    def statuses(self) -> list[StepStatus]:
+    def all_steps(self) -> list[StepStatus]:
         """As `steps`, with the taking of the locks and `on_end`."""
         return step_statuses(*self.decode(), self.history.values_list("step", "event", "compensation"))
 
@@ -184,9 +184,10 @@ class HistoryEntry(models.Model):
     # No constraint: the statement that writes an entry has just updated its saga.
     saga = models.ForeignKey(SagaInstance, models.CASCADE, related_name="+", db_constraint=False, db_index=False)
     at = models.DateTimeField()
+    # What happened. It is no event in the outbox's sense.
     event = models.TextField(choices=[(event.value, event.replace("_", " ")) for event in EntryType])
     step = models.TextField()
-    turn = models.IntegerField(db_default=0)  # of the loop around the step
+    turn = models.IntegerField(db_default=0)  # see `CallId`
     compensation = models.BooleanField()
     attempt = models.IntegerField()
     mode = models.TextField()  # the database of an atomic attempt
@@ -336,6 +337,12 @@ class Barrier(models.Model):
         return self.key
 
 
+class OutboxQuerySet(models.QuerySet["OutboxEvent"]):
+    def where_relayed(self, is_relayed: bool) -> Self:
+        # Not `relayed=False`: that becomes `NOT relayed`, for which SQLite uses no index.
+        return self.filter(relayed__in=[is_relayed])
+
+
 class OutboxEvent(models.Model):
     """In every database: an event, committed with its cause. The first five columns are Debezium's."""
 
@@ -350,6 +357,8 @@ class OutboxEvent(models.Model):
     path = models.JSONField(default=list)  # the names of the events that led to it
     created_at = models.DateTimeField()
     relayed = models.BooleanField(default=False)
+
+    objects = OutboxQuerySet.as_manager()
 
     class Meta:
         db_table = "saga_outbox"

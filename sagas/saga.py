@@ -11,11 +11,11 @@ from sagas.core.plan import NodeCode
 from sagas.definition import compiler
 from sagas.definition.context import Input
 from sagas.definition.functions import check_function
-from sagas.definition.places import place_of_caller
+from sagas.definition.locations import location_of_caller
 from sagas.definition.registry import Definition, register
 from sagas.definition.steps import Part, check_name
 from sagas.errors import DefinitionError
-from sagas.serialization.inputs import TypedInput, UntypedInput
+from sagas.serialization.inputs import InputType, TypedInput
 from sagas.serialization.text import identifier
 
 # Django imports this module before its models can be loaded, so whatever needs them is imported where it is used.
@@ -46,7 +46,7 @@ class Saga(Definition, Generic[Input]):
         self.name, self.steps, self.on_end, self.cancellable = name, steps, on_end, cancellable
         self.deadline = None if deadline is None else seconds(deadline, f'The deadline of Saga "{name}"')
         try:
-            self.input_type = UntypedInput() if input is None else TypedInput(input)
+            self.input_type = InputType() if input is None else TypedInput(input)
         except PydanticUserError as error:
             raise DefinitionError(f'The input= of Saga "{name}" must be a type that pydantic can validate.') from error
 
@@ -56,7 +56,7 @@ class Saga(Definition, Generic[Input]):
         self.plan_text = formats.dump_plan(self.nodes)
         with_lock = [compiler.TAKE_LOCKS, *self._compile(first=1)]
         self.locked_plan_text = formats.dump_plan([code.node for code in with_lock])
-        self.place = place_of_caller()
+        self.location = location_of_caller()
         register(self)
 
     def __repr__(self) -> str:

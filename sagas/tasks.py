@@ -42,13 +42,13 @@ def reply(task: EngineTask, result: object, saga_id: str, name: str, undo: bool,
 
 @shared_task(name="sagas.reply_error", base=EngineTask, bind=True, max_retries=100)
 def reply_error(task: EngineTask, remote_id: str, saga_id: str, name: str, undo: bool, token: str) -> None:
-    """An errback that is bound is sent as a message, where another would be called in the other service."""
+    """`bind=True` makes Celery send this errback to us, instead of calling it in the other service."""
     if not retry_through_outage(lambda: remote.reply_error(UUID(saga_id), token, remote_id)):
         _leave_for_another_worker(task)
 
 
 def _leave_for_another_worker(task: EngineTask) -> NoReturn:
-    celery_internals.keep_database_connections(task.request, False)  # or Celery would retry it here and now
+    celery_internals.mark_as_eager(task.request, False)
     raise task.retry(countdown=1)
 
 

@@ -16,7 +16,7 @@ from django.db.models import Count
 
 from benchmarks.chaos import provider
 from benchmarks.chaos.judge import Case
-from sagas.console.facts import keys
+from sagas.console.saga_data import keys
 from sagas.core.history import EntryType
 from sagas.core.phases import Phase
 from sagas.errors import NotAllowed

@@ -1,4 +1,4 @@
-"""The operator's console. To put it on another admin site, call `register(site)`."""
+"""The admin pages for operators. To put it on another admin site, call `register(site)`."""
 
 from django.contrib import admin
 

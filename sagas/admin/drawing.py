@@ -34,7 +34,7 @@ class Drawing:
 
 
 def draw(instance: SagaInstance, plan: Plan) -> Drawing:
-    steps = instance.statuses()
+    steps = instance.all_steps()
     in_hand = next((position for position, step in enumerate(steps) if step.call), 0)
     first = max(min(in_hand - MAX_CARDS // 2, len(steps) - MAX_CARDS), 0)
     cards = [_card(plan, step) for step in steps[first : first + MAX_CARDS]]
@@ -43,7 +43,7 @@ def draw(instance: SagaInstance, plan: Plan) -> Drawing:
 
 def _card(plan: Plan, step: StepStatus) -> Card:
     traits = words.traits(plan, step.index) + (["conditional"] if plan.has_condition(step.index) else [])
-    undo = words.undo_name(plan, step.index) if step.node.undo else ""
+    undo = words.undo_name(plan, step.index) if step.node.undo_policy else ""
     return Card(words.label(step.name), step.detail, traits, undo, step.node.branch, in_hand=bool(step.call))
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from django.db import Error
 from django.http import HttpRequest, HttpResponse
 
-from sagas.admin.base import Pages
+from sagas.admin.base import ReadOnlyAdmin
 from sagas.admin.sagas import MAX_BULK
-from sagas.console import actions, facts, traffic
+from sagas.console import actions, recent_events, saga_data
 from sagas.core.progress import State
 from sagas.core.triggers import Resume
 from sagas.definition.registry import subscribers
@@ -30,11 +30,11 @@ class TreeLine:
     saga: SagaInstance | None = None
 
     @property
-    def rails(self) -> range:
+    def indents(self) -> range:
         return range(min(self.depth, 24))
 
 
-class EventAdmin(Pages):
+class EventAdmin(ReadOnlyAdmin):
     def index(self, request: HttpRequest) -> HttpResponse:
         correlation = clean(request.GET.get("correlation", ""), 1_000)
         try:
@@ -45,8 +45,8 @@ class EventAdmin(Pages):
             return self.render(request, "events", "Events", 503, trouble=f"A database does not answer. {error}")
 
     def _listeners(self, request: HttpRequest) -> HttpResponse:
-        events = traffic.latest_events()
-        published = traffic.seen_publishing(events)
+        events = recent_events.latest_events()
+        published = recent_events.seen_publishing(events)
         listeners = sorted(
             (event, saga.name, getattr(saga, "on_reject", None), published.get(saga.name, ()))
             for saga in subscribers()
@@ -61,7 +61,7 @@ class EventAdmin(Pages):
         failed = [row.saga for row in rows if row.saga and row.saga.state == State.FAILED]
         resumable = [saga for saga in failed[:MAX_BULK] if not actions.forecast(saga, Resume()).refusal]
         for row in rows[:ROWS]:
-            row.payload = row.event and facts.mask(row.event.payload)
+            row.payload = row.event and saga_data.mask(row.event.payload)
         return self.render(
             request,
             "flow",

@@ -34,18 +34,18 @@ class ReasonForm(forms.Form):
         super().__init__(data, label_suffix="")
         self.action = action
         if instance:
-            self.fit(instance)
+            self.set_choices(instance)
         self.fields["reason"] = self.fields.pop("reason")
 
-    def fit(self, instance: SagaInstance) -> None:
+    def set_choices(self, instance: SagaInstance) -> None:
         """Offer the choices that this saga has now."""
 
     def request(self, actor: str) -> triggers.Request:
-        request = self.ask()
+        request = self.build_request()
         request.actor, request.note = actor, self.cleaned_data["reason"]
         return request
 
-    def ask(self) -> triggers.Request:
+    def build_request(self) -> triggers.Request:
         assert self.action.simple_request
         return self.action.simple_request()
 
@@ -56,7 +56,7 @@ class ResolveForm(ReasonForm):
         "result", "If an action happened: what it would have returned. Later steps and its undo get this."
     )
 
-    def fit(self, instance: SagaInstance) -> None:
+    def set_choices(self, instance: SagaInstance) -> None:
         choices, stuck = [], actions.stuck_steps(instance)
         for step, undo in stuck:
             for happened, found in ((True, "happened, or I did it by hand"), (False, "did not happen")):
@@ -68,7 +68,7 @@ class ResolveForm(ReasonForm):
         if all(undo for _, undo in stuck):
             del self.fields["result"]
 
-    def ask(self) -> triggers.Request:
+    def build_request(self) -> triggers.Request:
         answer, _, step = self.cleaned_data["finding"].partition(":")
         return triggers.Resolve(step, answer == "yes", self.cleaned_data.get("result", "null"))
 
@@ -77,13 +77,13 @@ class SignalForm(ReasonForm):
     name = forms.ChoiceField(label="Wait", widget=forms.RadioSelect)
     payload = JSONText("payload", "It becomes the wait's result.")
 
-    def fit(self, instance: SagaInstance) -> None:
+    def set_choices(self, instance: SagaInstance) -> None:
         waits = actions.open_waits(instance)
         choices = [(name, f"“{name}”. {effect}") for name, effect in waits.items()]
         self.fields["name"].choices = choices  # type: ignore[attr-defined]
         self.fields["name"].initial = choices[0][0] if len(waits) == 1 else None
 
-    def ask(self) -> triggers.Request:
+    def build_request(self) -> triggers.Request:
         return triggers.Signal(self.cleaned_data["name"], self.cleaned_data["payload"])
 
 

@@ -13,9 +13,9 @@ from django.urls import URLPattern
 
 from sagas import health
 from sagas.admin import detail
-from sagas.admin.base import Pages, bulk_actions
+from sagas.admin.base import ReadOnlyAdmin, bulk_actions
 from sagas.admin.forms import FORMS, ReasonForm
-from sagas.console import actions, facts, listing, words
+from sagas.console import actions, listing, saga_data, words
 from sagas.console.actions import ACTIONS, Action, Forecast
 from sagas.core.progress import ENDED, State
 from sagas.core.triggers import Request
@@ -27,12 +27,12 @@ from sagas.serialization.text import clean
 MAX_BULK = 500
 
 
-class SagaAdmin(Pages):
+class SagaAdmin(ReadOnlyAdmin):
     def get_urls(self) -> list[URLPattern]:
         return [
             *super().get_urls(),
             self.route("bulk/", self.bulk, "bulk"),
-            self.route("<path:object_id>/change/", self.one, "change"),
+            self.route("<path:object_id>/change/", self.show, "change"),
             self.route("<path:object_id>/download/", self.download, "download"),
             self.route("<path:object_id>/do/<name>/", self.act, "act"),
         ]
@@ -54,21 +54,21 @@ class SagaAdmin(Pages):
             request, "list", "Sagas", selection=selection, page=page, tabs=tabs, types=types, bulk=bulk, most=MAX_BULK
         )
 
-    def one(self, request: HttpRequest, object_id: str) -> HttpResponse:
+    def show(self, request: HttpRequest, object_id: str) -> HttpResponse:
         saga = _find(object_id)
-        if request.GET.get("unless") == str(saga.version):  # the page is asking whether to redraw itself
+        if request.GET.get("known_version") == str(saga.version):  # the page is asking whether to redraw itself
             return HttpResponse(status=204)
         return self.render(request, "saga", str(saga), **detail.context(self, request, saga))
 
     def download(self, request: HttpRequest, object_id: str) -> HttpResponse:
         saga = _find(object_id)
         headers = {"Content-Disposition": f'attachment; filename="saga-{saga.id}.json"'}
-        return JsonResponse(facts.whole(saga), json_dumps_params={"indent": 2}, headers=headers)
+        return JsonResponse(saga_data.as_dict(saga), json_dumps_params={"indent": 2}, headers=headers)
 
     def act(self, request: HttpRequest, object_id: str, name: str) -> HttpResponse:
         action, saga = _permitted(request, name), _find(object_id)
         back = HttpResponseRedirect(self.url("sagas_sagainstance_change", saga.id))
-        forecast, posted = actions.legal(saga)[action], request.method == "POST"
+        forecast, posted = actions.forecasts(saga)[action], request.method == "POST"
         stale = posted and request.POST.get("stamp") != actions.stamp(saga)
         if forecast.refusal:
             messages.error(request, f"Nothing was done. {actions.MOVED_ON if stale else ''} {forecast.refusal}")
@@ -95,7 +95,8 @@ class SagaAdmin(Pages):
         action = _permitted(request, request.POST.get("action", ""))
         if not action.simple_request:
             raise BadRequest(f"{action.title} takes one saga at a time.")
-        seen = dict(line.strip().partition(" ")[::2] for line in request.POST.get("seen", "").strip().splitlines())
+        lines = (line.strip().partition(" ") for line in request.POST.get("seen", "").strip().splitlines())
+        seen = {saga_id: stamp for saga_id, _, stamp in lines}
         if request.POST.get("all"):
             ids = [saga.id for saga in _select(request.GET, size=MAX_BULK)[1].sagas]
         else:
@@ -103,7 +104,7 @@ class SagaAdmin(Pages):
         if not 0 < len(ids) <= MAX_BULK:
             messages.warning(request, f"Nothing was done. Select from 1 to {MAX_BULK} sagas first.")
             return back
-        sagas = list(actions.stamped().filter(id__in=ids).defer(*INPUT_COLUMNS).order_by("id"))
+        sagas = list(actions.with_latest_entry().filter(id__in=ids).defer(*INPUT_COLUMNS).order_by("id"))
         form = ReasonForm(request.POST if seen else None, action)
         if done := form.is_valid():
             outcomes = _apply(sagas, form.request(request.user.get_username()), seen)
@@ -125,13 +126,13 @@ class SagaAdmin(Pages):
 def _apply(sagas: list[SagaInstance], request: Request, seen: dict[str, str]) -> dict[UUID, Forecast]:
     """Parents go first. A child that is resumed with its parent is not asked again, and so not reported as skipped."""
     outcomes = dict.fromkeys((saga.id for saga in sagas), Forecast(effect="Applied."))
-    helped: set[UUID | None] = set()
+    affected_ids: set[UUID | None] = set()
     for saga in sorted(sagas, key=lambda saga: bool(saga.parent_id)):
         try:
-            if saga.id in helped:
+            if saga.id in affected_ids:
                 saga.refresh_from_db()
             else:
-                helped |= actions.perform(saga, request, seen.get(str(saga.id), ""))
+                affected_ids |= actions.perform(saga, request, seen.get(str(saga.id), ""))
         except (NotAllowed, SagaInstance.DoesNotExist) as refusal:
             outcomes[saga.id] = Forecast(str(refusal))
     return outcomes
@@ -153,7 +154,7 @@ def _uuid(text: str) -> UUID | None:
 
 
 def _find(text: str) -> SagaInstance:
-    if (id := _uuid(text)) and (saga := actions.stamped().filter(id=id).first()):
+    if (id := _uuid(text)) and (saga := actions.with_latest_entry().filter(id=id).first()):
         return saga
     raise Http404("There is no such saga. If it ended, it may have been pruned.")
 

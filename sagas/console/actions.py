@@ -8,7 +8,7 @@ from uuid import UUID
 from django.db.models import Max, OuterRef, QuerySet, Subquery
 from pydantic_core import from_json
 
-from sagas.console import facts, words
+from sagas.console import saga_data, words
 from sagas.core import triggers
 from sagas.core.calls import Call
 from sagas.core.decision import Decision
@@ -29,7 +29,7 @@ MAX_WAITS = 100  # offered for one saga
 class Action:
     name: str
     title: str
-    promise: str
+    description: str
     simple_request: type[triggers.Request] | None = None  # if it needs no details, and so can be made in bulk
 
     @property
@@ -54,7 +54,7 @@ class Forecast:
 
 
 def read_json(text: str, what: str) -> str:
-    """A value as a person typed it, ready to be stored. Nothing is null."""
+    """A value as a person typed it, ready to be stored. Empty text means null."""
     try:
         value = from_json(text.strip() or "null")
     except ValueError as error:
@@ -62,7 +62,7 @@ def read_json(text: str, what: str) -> str:
     return values.dump(value, what)
 
 
-def stamped() -> QuerySet[SagaInstance]:
+def with_latest_entry() -> QuerySet[SagaInstance]:
     """Sagas that `stamp` can be asked about."""
     latest = HistoryEntry.objects.filter(saga=OuterRef("id")).values("saga").annotate(latest=Max("id"))
     return SagaInstance.objects.annotate(latest_entry=Subquery(latest.values("latest")))
@@ -76,7 +76,7 @@ def stamp(instance: SagaInstance) -> str:
 def perform(instance: SagaInstance, request: triggers.Request, seen: str | None = None) -> set[UUID | None]:
     """Apply the request as `operations.ask_or_raise` does. With `seen`, only if that is still the saga's stamp."""
     while True:
-        latest = stamped().defer(*INPUT_COLUMNS).get(id=instance.id)
+        latest = with_latest_entry().defer(*INPUT_COLUMNS).get(id=instance.id)
         if seen is not None and seen != stamp(latest):
             raise NotAllowed(MOVED_ON)
         try:
@@ -105,14 +105,14 @@ def _why_unreadable(error: UnreadableSaga) -> str:
 
 def stuck_steps(instance: SagaInstance) -> list[tuple[str, bool]]:
     """Each stuck call's step, and whether it is the compensation."""
-    if not (row := facts.readable_row(instance)):
+    if not (row := saga_data.readable_row(instance)):
         return []
     return [(row.plan.nodes[call.id.node].name, call.undo) for call in row.progress.calls if call.phase is Phase.STUCK]
 
 
 def open_waits(instance: SagaInstance) -> dict[str, str]:
     """The waits that would take a signal, each with its effect. Those that the saga is at come first."""
-    if instance.ended_at or not (row := facts.readable_row(instance)):
+    if instance.ended_at or not (row := saga_data.readable_row(instance)):
         return {}
     nodes, progress = row.plan.nodes, row.progress
     answered = {*progress.early_signals, *progress.finished_waits}
@@ -124,7 +124,7 @@ def open_waits(instance: SagaInstance) -> dict[str, str]:
     return {name: each.effect for name, each in forecasts.items() if not each.refusal}
 
 
-def legal(instance: SagaInstance) -> dict[Action, Forecast]:
+def forecasts(instance: SagaInstance) -> dict[Action, Forecast]:
     """Every action, with why it is refused now or what it would do."""
     found = {}
     for action in ACTIONS.values():
@@ -148,17 +148,17 @@ def _effect(decision: Decision, request: triggers.Request) -> str:
         return [words.label(decision.node(call).name, call.undo) for call in calls]
 
     others = [call for call in progress.calls if call not in decision.to_send]
-    to_undo = [plan.nodes[node] for node, _ in progress.to_undo()] if progress.cause else []
+    to_undo = [plan.nodes[node] for node, _ in progress.to_undo()] if progress.is_compensating else []
     sentences = []
     if running := labels(call for call in others if call.phase in ON_A_WORKER):
         then = ", and undoes what it did" if isinstance(request, triggers.Cancel) else ""
-        sentences.append(f"Lets {words.series(running)} finish{then}.")
+        sentences.append(f"Lets {words.comma_list(running)} finish{then}.")
     if waiting := labels(call for call in others if call.phase not in ON_A_WORKER):
-        sentences.append(f"Waits for {words.series(waiting)}.")
-    if runs := labels(decision.to_send) + [words.label(node.name, undo=True) for node in to_undo if node.undo]:
+        sentences.append(f"Waits for {words.comma_list(waiting)}.")
+    if runs := labels(decision.to_send) + [words.label(node.name, undo=True) for node in to_undo if node.undo_policy]:
         sent = (decision.node(call).name for call in decision.to_send)
         has_new_key = isinstance(request, triggers.Resolve) and request.step in sent
-        sentences.append(f"Runs {words.series(runs)}{'; the stuck call gets a new key' if has_new_key else ''}.")
-    if progress.cause:
+        sentences.append(f"Runs {words.comma_list(runs)}{'; the stuck call gets a new key' if has_new_key else ''}.")
+    if progress.is_compensating:
         sentences.append("If all goes well, it ends COMPENSATED.")
     return " ".join(sentences)

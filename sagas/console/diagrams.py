@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from django.db import Error
 
-from sagas.console import traffic, words
+from sagas.console import recent_events, words
 from sagas.core.plan import Plan
 from sagas.definition.registry import Definition, plan_of, subscribers
 from sagas.execution.handlers import handler_for
@@ -20,11 +20,11 @@ def of_saga(saga: Definition) -> str:
     for index, node in enumerate(plan.nodes):
         shape = PIVOT_SHAPE if node.pivot else handler_for(node).mermaid_shape
         lines.append(f"n{index}" + shape % _text(words.label(node.name), ", ".join(words.traits(plan, index))))
-        if node.undo:
+        if node.undo_policy:
             lines.append(f"n{index} -. undo .-> u{index}({_text(words.undo_name(plan, index))})")
         if index != plan.on_end:
-            lines += _arrows(plan, plan.before[index], f"n{index}") or [f"start --> n{index}"]
-            last += [] if plan.following[index] else [index]
+            lines += _arrows(plan, plan.predecessors[index], f"n{index}") or [f"start --> n{index}"]
+            last += [] if plan.successors[index] else [index]
     if plan.on_end is None:
         lines += _arrows(plan, last, "done")
     else:
@@ -50,7 +50,7 @@ def of_events() -> str:
 
     lines, published = [], {}
     with suppress(Error):  # who listens is known without a database
-        published = traffic.seen_publishing(traffic.latest_events())
+        published = recent_events.seen_publishing(recent_events.latest_events())
     for saga in sorted(subscribers(), key=lambda saga: saga.name):
         lines += [f"{node('([%s])', name)} --> {node('[%s]', saga.name)}" for name in sorted(saga.listens_to)]
         if rejection := getattr(saga, "on_reject", None):

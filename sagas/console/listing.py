@@ -21,10 +21,10 @@ from sagas.models import INPUT_COLUMNS, SagaInstance
 from sagas.serialization.text import clean
 
 PAGE = 50
-STRETCH = 50_000
+MAX_SCAN = 50_000
 OPEN, OVERDUE = ":open", ":overdue"  # no milestone's name has a colon
 MAX_FOUND = 200
-TOO_LONG = 30  # seconds after which work is overdue, a sweep stale, and a queue unserved
+OVERDUE_AFTER = 30  # seconds after which work is overdue, a sweep stale, and a queue unserved
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Page:
     next: str = ""  # the `after` of the following page, if there may be one
     partial: bool = False  # the stretch ended before the page was full
     capped: bool = False  # the search matches more than it can list
-    stretch = STRETCH
+    max_scan = MAX_SCAN
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Selection:
     q: str = ""
     state: str = ""
     type: str = ""
-    error: str = ""  # a `words.likeness`
+    error: str = ""  # a `words.error_group_key`
     parent: str = ""
 
     def page(self, after: str = "", size: int = PAGE) -> Page:
@@ -56,20 +56,22 @@ class Selection:
         except ValidationError as error:
             raise InvalidValue(" ".join(error.messages)) from None
 
-        rest = Q(type=self.type) if self.type else Q()
-        rest &= Q(*(Q(last_error__contains=part) for part in self.error.split(words.BLANK)[:20] if part))
-        edge = sagas.values_list(by, "id")[STRETCH - 1 : STRETCH].first() if self.type or self.error else None
-        if edge:
-            sagas = sagas.filter(**{f"{by}__gte": edge[0]}).exclude(**{by: edge[0], "id__lt": edge[1]})
-        sagas = sagas.filter(rest)
-        if self.error:  # the database has found those that contain it, which other groups' errors may
+        unindexed_filters = Q(type=self.type) if self.type else Q()
+        unindexed_filters &= Q(
+            *(Q(last_error__contains=part) for part in self.error.split(words.WILDCARD)[:20] if part)
+        )
+        scan_end = sagas.values_list(by, "id")[MAX_SCAN - 1 : MAX_SCAN].first() if self.type or self.error else None
+        if scan_end:
+            sagas = sagas.filter(**{f"{by}__gte": scan_end[0]}).exclude(**{by: scan_end[0], "id__lt": scan_end[1]})
+        sagas = sagas.filter(unindexed_filters)
+        if self.error:  # LIKE also matches other groups' errors, so compare exactly here
             errors = sagas.values_list("id", "last_error")
-            alike = (id for id, error in errors if words.likeness(*words.blame(error)) == self.error)
+            alike = (id for id, error in errors if words.error_group_key(*words.split_error(error)) == self.error)
             sagas = sagas.filter(id__in=list(islice(alike, size + 1)))
         rows = list(sagas[: size + 1])
-        last: Any = (getattr(rows[size - 1], by), rows[size - 1].id) if len(rows) > size else edge
+        last: Any = (getattr(rows[size - 1], by), rows[size - 1].id) if len(rows) > size else scan_end
         capped = len(found or ()) >= MAX_FOUND
-        return Page(rows[:size], f"{last[0]}~{last[1]}" if last else "", bool(edge) and len(rows) <= size, capped)
+        return Page(rows[:size], f"{last[0]}~{last[1]}" if last else "", bool(scan_end) and len(rows) <= size, capped)
 
     def _indexed(self, found: list[UUID] | None) -> tuple[QuerySet[SagaInstance], str]:
         every = SagaInstance.objects
@@ -83,7 +85,7 @@ class Selection:
             sagas, by = every.ended().filter(state=self.state), "ended_at"
         elif self.state:
             sagas = every.open().filter(state=self.state)
-        # No index has this order, which keeps the planner from walking the whole table in search of a few rows.
+        # Order by a column with no index, so that the planner uses the filter's index and does not walk the table.
         if self.parent:
             sagas, by = sagas.filter(Q(parent=self.parent.strip())), "started_at"
         if found is not None:
@@ -93,13 +95,13 @@ class Selection:
 
 def overdue() -> QuerySet[SagaInstance]:
     """Sagas that the sweep or a worker should have seen to some time ago."""
-    before = runtime.current.now() - TOO_LONG
+    before = runtime.current.now() - OVERDUE_AFTER
     return SagaInstance.objects.filter(Q(due_at__lt=before) | Q(queued_at__lt=before))
 
 
 def search(text: str) -> list[UUID]:
     """The sagas with this id or key, or else those whose id or key begins so."""
-    if exact := exactly(text):
+    if exact := find_exact(text):
         return exact
     text, sagas = clean(text.strip()), SagaInstance.objects
     following = sagas.filter(key__gte=text).order_by("key").values_list("key", "id")[:MAX_FOUND]
@@ -110,7 +112,7 @@ def search(text: str) -> list[UUID]:
     return found
 
 
-def exactly(text: str) -> list[UUID]:
+def find_exact(text: str) -> list[UUID]:
     text = clean(text, 1_000)
     wanted = Q(key__in={text, text.strip()})
     if re.fullmatch(r"[0-9a-f]{32}", digits := _digits(text)):

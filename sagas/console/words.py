@@ -11,8 +11,10 @@ from sagas.core.plan import CONDITION_SUFFIX, LOCK, Node, Plan
 from sagas.execution import runtime
 from sagas.execution.handlers import handler_for
 
-BLANK = "…"
-_VARYING = re.compile(r"(?<![0-9a-f-])[0-9a-f-]{36}|\b(?!\d{3}\b)[^\W\d]*\d\w*")  # three digits: a status code, kept
+WILDCARD = "…"
+_UUID = r"(?<![0-9a-f-])[0-9a-f-]{36}"
+_WORD_WITH_A_DIGIT = r"\b(?!\d{3}\b)[^\W\d]*\d\w*"  # but not three digits alone, which may be a status code
+_VARYING = re.compile(f"{_UUID}|{_WORD_WITH_A_DIGIT}")
 
 
 def when(moment: float) -> str:
@@ -24,25 +26,25 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def series(names: Iterable[str], most: int = 8) -> str:
+def comma_list(names: Iterable[str], most: int = 8) -> str:
     listed = list(names)
     return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
 
 
-def pattern(error: str) -> str:
+def normalise_error(error: str) -> str:
     """An error's first line without its ids and amounts, so that errors with one cause look alike."""
-    return _VARYING.sub(BLANK, error.partition("\n")[0][:200])
+    return _VARYING.sub(WILDCARD, error.partition("\n")[0][:200])
 
 
-def blame(last_error: str) -> tuple[str, str]:
+def split_error(last_error: str) -> tuple[str, str]:
     """The call, if one is named, and its error. The engine writes "call: error", and a first cause on a later line."""
     step, named, error = last_error.partition("\n")[0].partition(": ")
     return (step, error) if named else ("", step)
 
 
-def likeness(step: str, error: str) -> str:
+def error_group_key(step: str, error: str) -> str:
     """What the last errors of one group have in common, and no others have."""
-    return f"{step}: {pattern(error)}" if step else pattern(error) or BLANK
+    return f"{step}: {normalise_error(error)}" if step else normalise_error(error) or WILDCARD
 
 
 def printable(text: str) -> str:
@@ -82,7 +84,7 @@ def traits(plan: Plan, index: int) -> list[str]:
     """What kind of node this is, in a few words."""
     node = plan.nodes[index]
     kind = handler_for(node).describe(node, plan.functions.get((index, False)))
-    return list(filter(None, (kind, "pivot" * node.pivot, "optional" * node.optional)))
+    return list(filter(None, (kind, "pivot" if node.pivot else "", "optional" if node.optional else "")))
 
 
 def undo_name(plan: Plan, index: int) -> str:

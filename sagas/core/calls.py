@@ -9,21 +9,24 @@ from sagas.core.phases import Move, Phase
 
 class CallId(NamedTuple):
     node: int  # its index in the plan
-    turn: int = 0  # of the loop around it; 0 outside one
+    turn: int = 0  # which time round a loop; no construct loops yet, so it is always 0
 
-    def at(self, node: int) -> "CallId":
+    def with_node(self, node: int) -> "CallId":
         """Another node, in the same turn."""
         return CallId(node, self.turn)
 
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """Who took a call for its latest attempt, and on what terms. So an attempt is judged by the code that ran it."""
+    """Who took a call for its latest attempt.
+
+    The database and the retry limit are copied here at the claim, so a deploy cannot change how the attempt is judged.
+    """
 
     token: str = ""  # only a report that carries it counts
     worker: str = ""
     message_id: str = ""  # of the message that the worker's process was given, which is all that a crash report names
-    task_id: str = ""  # differs from that under hand-off
+    task_id: str = ""  # differs from `message_id` for a link that was handed off
     database: str = ""
     max_attempts: int = 0
 
@@ -31,22 +34,22 @@ class Claim:
 @dataclass(slots=True)
 class Call:
     id: CallId
-    undo: bool = False
+    undo: bool = False  # it is the compensation
     phase: Phase = Phase.NEW
-    due: float | None = None  # see `Phase`
-    began: float = 0  # when the latest attempt, or the wait, did
+    due: float | None = None  # when it was sent, times out or may go on: each `Phase` says which
+    began: float = 0  # when the latest attempt or wait began
     queue: str = ""
     resends: int = 0
     claim: Claim = Claim()
 
     key_version: int = 0  # part of the idempotency key
-    attempt: int = 0
+    attempt: int = 0  # the number of the latest
     failures: int = 0  # since it began, or was last resumed
     reason: str = ""  # of the latest failure
     rejected: bool = False  # that failure was a `Reject`
 
     # What its attempts may have left behind.
-    unknown_attempts: int = 0
+    unknown_attempts: int = 0  # that failed, but may have had an effect; starting children counts as one
     open_barrier: str = ""  # a database in which one may have committed, or may yet
     open_children: bool = False
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sagas.core import claims, flow, reports, requests, timers, triggers
+from sagas.core import claims, reports, requests, timers, transitions, triggers
 from sagas.core.calls import Call, CallId
 from sagas.core.decision import Decision
 from sagas.core.history import EntryType
@@ -18,7 +18,7 @@ def decide(plan: Plan, progress: Progress, happened: Sequence[Trigger], now: flo
     decision = Decision(plan, progress.copy(), now)
     for trigger in happened:
         refusal = REACTIONS[type(trigger)](decision, trigger)
-        flow.advance(decision)
+        transitions.advance(decision)
         if refusal and trigger is happened[0]:
             decision.refusal = refusal
             break
@@ -39,18 +39,18 @@ def _others_must_be_woken(before: Progress, after: Progress) -> bool:
 def _begin(decision: Decision, begin: triggers.Begin) -> None:
     progress = decision.progress
     if begin.error:
-        call = Call(CallId(0), undo=bool(progress.cause), reason="error")
+        call = Call(CallId(0), undo=progress.is_compensating, reason="error")
         progress.calls.append(call)
         decision.record(EntryType.FAILED, call.id, error=begin.error)
-        flow.escalate(decision, call)
-    elif not progress.cause:  # a saga for a late effect begins with its compensation
-        progress.arrivals = {CallId(root): 0 for root in decision.plan.roots}
+        transitions.escalate(decision, call)
+    elif not progress.is_compensating:  # a saga for a late effect begins with its compensation
+        progress.join_counts = {CallId(root): 0 for root in decision.plan.roots}
 
 
 def _wake(decision: Decision, wake: triggers.Wake) -> None:
     call = decision.progress.call_at(decision.plan.index[wake.step])
     if call and call.phase in IN_A_WAIT:
-        flow.enqueue(decision, call)
+        transitions.enqueue(decision, call)
     elif call and call.phase in ON_A_WORKER:
         call.woken = True
 
@@ -70,10 +70,10 @@ REACTIONS: dict[type, Callable[[Decision, Any], str | None]] = {
     triggers.ClaimCall: claims.claim_call,
     triggers.ClaimNext: claims.claim_next,
     triggers.Heartbeat: claims.heartbeat,
-    triggers.Succeeded: reports.report,
-    triggers.Failed: reports.report,
-    triggers.NotYet: reports.report,
-    triggers.CleanedUp: reports.report,
+    triggers.Succeeded: reports.take_report,
+    triggers.Failed: reports.take_report,
+    triggers.NotYet: reports.take_report,
+    triggers.CleanedUp: reports.take_report,
     triggers.Cancel: requests.cancel,
     triggers.Signal: requests.signal,
     triggers.RetryNow: requests.retry_now,

@@ -27,7 +27,7 @@ class Decision:
     now: float
     entries: list[Entry] = field(default_factory=list)
     to_send: list[Call] = field(default_factory=list)  # each needs a message
-    given_up: list[Claim] = field(default_factory=list)  # attempts whose transactions must be ended
+    abandoned_claims: list[Claim] = field(default_factory=list)  # attempts whose transactions must be ended
     late_effects: list[LateEffect] = field(default_factory=list)
     refusal: str = ""  # why the first trigger was turned down, if it was
 
@@ -37,7 +37,8 @@ class Decision:
     def record(self, event: EntryType, about: Call | CallId | None = None, **columns: Any) -> None:
         """Add to the history. An entry with an error also becomes the saga's latest error."""
         entry = Entry(event, **columns)
-        if call_id := about.id if isinstance(about, Call) else about:
+        call_id = about.id if isinstance(about, Call) else about
+        if call_id:
             entry.step, entry.turn = self.plan.nodes[call_id.node].name, call_id.turn
         if isinstance(about, Call):
             entry.compensation, entry.attempt, entry.mode = about.undo, about.attempt, about.claim.database
@@ -45,5 +46,5 @@ class Decision:
                 entry.seconds, entry.task_id = max(self.now - about.began, 0), about.claim.task_id
         if entry.error:
             blamed = f"undo {entry.step}" if entry.compensation else entry.step
-            self.progress.error = f"{blamed}: {entry.error}" if blamed else entry.error
+            self.progress.latest_error = f"{blamed}: {entry.error}" if blamed else entry.error
         self.entries.append(entry)

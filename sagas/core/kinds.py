@@ -1,4 +1,4 @@
-"""The kinds of node, and all that `decide` needs to know about each. No other code asks which kind a node is.
+"""The kinds of node, and the rules of each. Other code asks for a rule, and never which kind a node is.
 
 What a worker does with a node is in its handler, in `sagas.execution.handlers`.
 """

@@ -15,11 +15,11 @@ CONDITION_SUFFIX = ":when"
 
 @dataclass(frozen=True)
 class Policy:
-    """How an action or a compensation runs. The stored one serves only processes whose code lacks the step."""
+    """How an action or a compensation runs. The current code's overrides the stored one, unless the step is gone."""
 
     database: str = ""  # the alias whose transaction holds an atomic step; empty for a plain one
     retry: Retry | None = None
-    timeout: float | None = 60
+    timeout: float | None = 60  # of one attempt; for a wait or a sleep, how long it lasts
     queue: str = ""
 
 
@@ -27,10 +27,10 @@ class Policy:
 class Node:
     name: str
     kind: Kind = Kind.STEP
-    after: tuple[int, ...] | None = None  # the indexes of the nodes that it waits for; None for the one before it
-    branch: tuple[int, ...] = ()  # for each enclosing Parallel: its first node's index, then the branch's number
-    action: Policy = Policy()
-    undo: Policy | None = None
+    predecessors: tuple[int, ...] | None = None  # their indexes; None stands for the node before it
+    branch: tuple[int, ...] = ()  # two numbers for each Parallel around it: (3, 1) is branch 1 of the one at node 3
+    action_policy: Policy = Policy()
+    undo_policy: Policy | None = None
     pivot: bool = False
     optional: bool = False
     is_subscriber: bool = False  # so an error needs a person even when it changed nothing
@@ -64,29 +64,34 @@ class Plan:
         self.index = {node.name: index for index, node in enumerate(stored)}
         self.pivot = next((index for index, node in enumerate(stored) if node.pivot), len(stored))
         self.on_end = self.index.get(ON_END)
-        self.before = [predecessors(index) if node.after is None else node.after for index, node in enumerate(stored)]
-        self.roots = [index for index, before in enumerate(self.before) if not before and index != self.on_end]
-        self.following: list[list[int]] = [[] for _ in stored]
-        for index, before in enumerate(self.before):
+        self.predecessors = [
+            default_predecessors(index) if node.predecessors is None else node.predecessors
+            for index, node in enumerate(stored)
+        ]
+        self.roots = [index for index, before in enumerate(self.predecessors) if not before and index != self.on_end]
+        self.successors: list[list[int]] = [[] for _ in stored]
+        for index, before in enumerate(self.predecessors):
             if index != self.on_end:  # it begins when the outcome is known, whichever nodes have run
                 for earlier in before:
-                    self.following[earlier].append(index)
+                    self.successors[earlier].append(index)
 
-    def _join(self, index: int, node: Node, today: NodeCode | None) -> Node:
-        if today is None or today.node.kind != node.kind:
-            return node
-        self.functions[index, False] = today.action
-        if node.undo and today.undo:
-            self.functions[index, True] = today.undo
-        return replace(node, action=today.node.action, undo=node.undo and (today.node.undo or node.undo))
+    def _join(self, index: int, stored: Node, current: NodeCode | None) -> Node:
+        """The current code supplies the functions and their policies, but adds and removes no compensation."""
+        if current is None or current.node.kind != stored.kind:
+            return stored
+        self.functions[index, False] = current.action
+        node = replace(stored, action_policy=current.node.action_policy)
+        if stored.undo_policy and current.undo:
+            self.functions[index, True] = current.undo
+            node = replace(node, undo_policy=current.node.undo_policy)
+        return node
 
-    def knows(self, index: int, undo: bool) -> bool:
-        """Whether this process has the function."""
+    def has_function(self, index: int, undo: bool) -> bool:
         return (index, undo) in self.functions
 
     def policy(self, index: int, undo: bool) -> Policy:
         node = self.nodes[index]
-        return node.undo if undo and node.undo else node.action
+        return node.undo_policy if undo and node.undo_policy else node.action_policy
 
     def has_condition(self, index: int) -> bool:
         return index > 0 and self.nodes[index - 1].rules.guards_next
@@ -106,6 +111,6 @@ class Plan:
         return FOR_A_DAY if self.must_succeed(index) and index != self.on_end else THREE_TIMES
 
 
-def predecessors(index: int) -> tuple[int, ...]:
+def default_predecessors(index: int) -> tuple[int, ...]:
     """What a node waits for unless it says otherwise."""
     return (index - 1,) if index else ()

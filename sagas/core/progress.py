@@ -1,4 +1,4 @@
-"""Where one saga stands. Its size follows the work in hand, not the length of the plan."""
+"""Where one saga stands. Its size follows the open calls, not the length of the plan."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -23,9 +23,9 @@ class State(StrEnum):
 
 ENDED = (State.COMPLETED.value, State.COMPENSATED.value)
 
-# Stored as a list of pairs, since a key in JSON can only be text.
+# A dict that is stored as a list of pairs, since a key in JSON can only be text.
 _AS_PAIRS = GetPydanticSchema(lambda _, schema_of: schema_of(list[tuple[CallId, int]]))
-NumberByCall = Annotated[dict[CallId, int], _AS_PAIRS, AfterValidator(dict), PlainSerializer(lambda d: [*d.items()])]
+IntByCallId = Annotated[dict[CallId, int], _AS_PAIRS, AfterValidator(dict), PlainSerializer(lambda d: [*d.items()])]
 
 
 class NodeRange(NamedTuple):
@@ -44,32 +44,32 @@ class PendingCompensation(NamedTuple):
 @with_config(ConfigDict(extra="forbid"))
 @dataclass(slots=True)
 class Progress:
-    # Those in hand. It has no default so that it is always stored, as a list, which code of format 1 cannot read.
+    # The open calls. With no default it is always written: format 1 expects a dict, so old code fails, not misreads.
     calls: list[Call]
 
-    arrivals: NumberByCall = field(default_factory=dict)  # calls not begun, with how many predecessors have passed
+    join_counts: IntByCallId = field(default_factory=dict)  # calls not begun, with how many predecessors have passed
     succeeded: list[NodeRange] = field(default_factory=list)  # and not yet compensated, in order
     pending_compensations: list[PendingCompensation] = field(default_factory=list)  # of unknown and late effects
     abandoned_attempts: dict[str, AbandonedAttempt] = field(default_factory=dict)  # by token
     early_signals: dict[int, str] = field(default_factory=dict)  # payloads by node, for waits that have not begun
     finished_waits: list[int] = field(default_factory=list)
-    key_versions: NumberByCall = field(default_factory=dict)  # of the actions that an operator gave a new key
-    counter: int = 0  # the source of key versions and notifications' numbers
+    key_versions: IntByCallId = field(default_factory=dict)  # of the actions that an operator gave a new key
+    last_number: int = 0  # the last one given out, for key versions and notifications' numbers
 
     deadline: float | None = None
     milestone: str = ""
-    past_pivot: bool = False  # the pivot has been claimed
-    error: str = ""  # the latest
-    cause: str = ""  # why the saga is being undone
-    cause_error: str = ""
-    rejected: bool = False  # the cause is a step's `Reject`
+    past_pivot: bool = False  # from the pivot's first claim on
+    latest_error: str = ""
+    undo_reason: str = ""  # why the saga is being undone
+    first_error: str = ""  # the latest error at the time when the undoing began
+    rejected: bool = False  # it is being undone because of a `Reject`
     undone_by_parent: bool = False
     outcome: str = ""  # set once only `on_end` is left
 
     locks: list[str] = field(default_factory=list)
     parent_waits: bool = False
     pending_notification: int = 0  # a number, while the parent or the next saga in line for a lock has to be woken
-    origin: str = ""  # the id of the ended saga whose late effect this one undoes
+    late_effect_of: str = ""  # the id of the ended saga whose late effect this one undoes
     trace: dict[str, str] = field(default_factory=dict)
 
     def copy(self) -> "Progress":
@@ -77,7 +77,7 @@ class Progress:
         return replace(
             self,
             calls=[replace(call) for call in self.calls],
-            arrivals=self.arrivals.copy(),
+            join_counts=self.join_counts.copy(),
             succeeded=self.succeeded.copy(),
             pending_compensations=self.pending_compensations.copy(),
             abandoned_attempts=self.abandoned_attempts.copy(),
@@ -85,6 +85,11 @@ class Progress:
             finished_waits=self.finished_waits.copy(),
             key_versions=self.key_versions.copy(),
         )
+
+    @property
+    def is_compensating(self) -> bool:
+        """Whether the saga is being undone, or has been."""
+        return bool(self.undo_reason)
 
     @property
     def ended(self) -> bool:
@@ -96,25 +101,25 @@ class Progress:
             return self.outcome
         if self._call_that_needs_a_person():
             return State.FAILED.value
-        return State.COMPENSATING.value if self.cause else self.milestone or State.STARTED.value
+        return State.COMPENSATING.value if self.is_compensating else self.milestone or State.STARTED.value
 
     @property
     def reason(self) -> str:
         call = self._call_that_needs_a_person()
-        return self.cause or (call.reason if call else "")
+        return self.undo_reason or (call.reason if call else "")
 
     def _call_that_needs_a_person(self) -> Call | None:
         return next((call for call in self.calls if call.phase in NEEDS_A_PERSON), None)
 
     @property
     def last_error(self) -> str:
-        if self.cause_error and self.error != self.cause_error:
-            return f"{self.error}\nFirst cause: {self.cause_error}"
-        return self.error
+        if self.first_error and self.latest_error != self.first_error:
+            return f"{self.latest_error}\nFirst cause: {self.first_error}"
+        return self.latest_error
 
     @property
-    def can_turn_back(self) -> bool:
-        return not (self.cause or self.past_pivot or self.outcome)
+    def can_be_undone(self) -> bool:
+        return not (self.is_compensating or self.past_pivot or self.outcome)
 
     @property
     def is_running(self) -> bool:
@@ -124,7 +129,7 @@ class Progress:
         return next((call for call in self.calls if call.id == call_id), None)
 
     def call_at(self, node: int) -> Call | None:
-        """A node has one call in hand at most, so messages and people need not say which turn they mean."""
+        """A node has one open call at most, so messages and people need not say which turn they mean."""
         return next((call for call in self.calls if call.id.node == node), None)
 
     def claimed_with(self, token: str) -> Call | None:
@@ -133,7 +138,7 @@ class Progress:
 
     def push_succeeded(self, call_id: CallId) -> None:
         latest = self.succeeded[-1] if self.succeeded else None
-        if latest and (latest.last + 1, latest.turn) == call_id:
+        if latest and call_id == CallId(latest.last + 1, latest.turn):
             self.succeeded[-1] = NodeRange(latest.first, call_id.node, latest.turn)
         else:
             self.succeeded.append(NodeRange(call_id.node, call_id.node, call_id.turn))
@@ -151,5 +156,5 @@ class Progress:
             yield from (CallId(node, turn) for node in range(last, first - 1, -1))
 
     def next_number(self) -> int:
-        self.counter += 1
-        return self.counter
+        self.last_number += 1
+        return self.last_number

@@ -15,7 +15,7 @@ MAX_JITTER = 300
 class Retry:
     """Make up to `attempts` attempts in all. The wait doubles from `delay` to `max_delay`, less a jitter.
 
-    `max_delay` is ten minutes, or `delay` if that is longer. The jitter is up to half the wait, and five minutes.
+    `max_delay` is ten minutes, or `delay` if that is longer. The jitter is up to half the wait, at most five minutes.
     """
 
     attempts: int
@@ -39,4 +39,4 @@ class Retry:
 
 ONCE = Retry(1)
 THREE_TIMES = Retry(3)
-FOR_A_DAY = Retry(200)
+FOR_A_DAY = Retry(200)  # nearly all of its waits are 5 to 10 minutes

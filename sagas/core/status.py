@@ -39,21 +39,21 @@ class StepStatus:
     detail: str
     index: int
     node: Node
-    call: Call | None  # the one in hand: the step's own, or its condition's
+    call: Call | None  # the open one: the step's own, or its condition's
 
 
 def step_statuses(plan: Plan, progress: Progress, history: Iterable[tuple[str, str, bool]]) -> list[StepStatus]:
     """One for each node but the conditions, from the (step, event, compensation) of each history entry in order."""
     recorded = _from_history(history)
-    calls = {call.id.node + plan.nodes[call.id.node].rules.guards_next: call for call in progress.calls}
+    calls = {call.id.node: call for call in progress.calls}
     statuses = []
     for index, node in enumerate(plan.nodes):
         if node.rules.guards_next:
             continue
-        if call := calls.get(index):
+        if call := calls.get(index) or (calls.get(index - 1) if plan.has_condition(index) else None):
             status = _from_call(call)
         else:
-            will_never_run = progress.ended or (progress.cause and not node.rules.ends_saga)
+            will_never_run = progress.ended or (progress.undo_reason and not node.rules.ends_saga)
             status = recorded.get(node.name, ("pending", "not run" if will_never_run else "pending"))
         statuses.append(StepStatus(node.name, *status, index, node, call))
     return statuses

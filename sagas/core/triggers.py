@@ -17,9 +17,9 @@ class Begin:
 
 @dataclass(slots=True)
 class Tick:
-    """Time has passed. Every message sent to a queue before its time in `drained` has arrived or is lost."""
+    """Time has passed. Messages sent to a queue before `drained_until[queue]` have arrived or are lost."""
 
-    drained: Mapping[str, float] = field(default_factory=dict)
+    drained_until: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -91,7 +91,7 @@ class Failed:
     token: str
     error: str
     traceback: str = ""
-    event: EntryType = EntryType.FAILED
+    entry_type: EntryType = EntryType.FAILED
     reason: str = "error"
     may_still_run: bool = False  # and so may report again
 
@@ -101,7 +101,7 @@ class NotYet:
     """The call looked at its children or its locks, and must wait to be woken."""
 
     token: str
-    failed_child: str = ""  # says which child needs a person, if one does
+    failed_child_error: str = ""  # says which child needs a person, if one does
 
 
 @dataclass(slots=True)

@@ -8,13 +8,13 @@ from django.db import DEFAULT_DB_ALIAS
 
 from sagas.core.durations import Duration, seconds
 from sagas.core.kinds import Kind
-from sagas.core.plan import CONDITION_SUFFIX, LOCK, ON_END, Node, NodeCode, Policy, predecessors
+from sagas.core.plan import CONDITION_SUFFIX, LOCK, ON_END, Node, NodeCode, Policy, default_predecessors
 from sagas.core.retry import FOR_A_DAY, Retry
 from sagas.definition.steps import Child, Parallel, Part, Remote, Sleep, Step, WaitFor
 from sagas.errors import DefinitionError
 
 MAX_NODES = 10_000
-TAKE_LOCKS = NodeCode(Node(LOCK, Kind.LOCK, action=Policy(retry=FOR_A_DAY, timeout=10)))
+TAKE_LOCKS = NodeCode(Node(LOCK, Kind.LOCK, action_policy=Policy(retry=FOR_A_DAY, timeout=10)))
 
 Indexes = tuple[int, ...]
 
@@ -33,17 +33,17 @@ def flatten(saga: str, parts: Sequence[Part[Any]], first: int = 0) -> list[NodeC
                 continue
             for code in _nodes_of(saga, part):
                 index = first + len(flat)
-                after = None if before == predecessors(index) else before
-                flat.append(replace(code, node=replace(code.node, after=after, branch=branch)))
+                stored = None if before == default_predecessors(index) else before
+                flat.append(replace(code, node=replace(code.node, predecessors=stored, branch=branch)))
                 before = (index,)
         return before
 
-    add(parts, predecessors(first), ())
+    add(parts, default_predecessors(first), ())
     return flat
 
 
 def on_end(function: Callable[..., object]) -> NodeCode:
-    return NodeCode(Node(ON_END, Kind.ON_END, action=Policy(DEFAULT_DB_ALIAS)), function)
+    return NodeCode(Node(ON_END, Kind.ON_END, action_policy=Policy(DEFAULT_DB_ALIAS)), function)
 
 
 def code_by_name(saga: str, current: Sequence[NodeCode], retired: Sequence[Part[Any]]) -> dict[str, NodeCode]:
@@ -54,7 +54,7 @@ def code_by_name(saga: str, current: Sequence[NodeCode], retired: Sequence[Part[
     for code in current:
         old = found.get(code.node.name)
         if old and old.undo and not code.undo:  # only its compensation is retired
-            code = replace(code, node=replace(code.node, undo=old.node.undo), undo=old.undo)
+            code = replace(code, node=replace(code.node, undo_policy=old.node.undo_policy), undo=old.undo)
         found[code.node.name] = code
     return found
 
@@ -86,12 +86,18 @@ def _nodes_of(saga: str, part: Part[Any]) -> list[NodeCode]:
             code = _step(part)
         case WaitFor():
             policy = Policy(timeout=None if part.timeout is None else seconds(part.timeout, "timeout"))
-            code = NodeCode(Node(part.name, Kind.WAIT, action=policy, optional=part.on_timeout == "continue"))
+            code = NodeCode(Node(part.name, Kind.WAIT, action_policy=policy, optional=part.on_timeout == "continue"))
         case Sleep():
             policy = Policy(timeout=seconds(part.duration, "duration", zero=True))
-            code = NodeCode(Node(part.name, Kind.SLEEP, action=policy))
+            code = NodeCode(Node(part.name, Kind.SLEEP, action_policy=policy))
         case Child():
-            node = Node(part.name, Kind.CHILD, action=Policy(retry=Retry(5)), undo=Policy(), optional=part.optional)
+            node = Node(
+                part.name,
+                Kind.CHILD,
+                action_policy=Policy(retry=Retry(5)),
+                undo_policy=Policy(),
+                optional=part.optional,
+            )
             code = NodeCode(node, part, part)
         case _:
             raise DefinitionError(
@@ -102,27 +108,29 @@ def _nodes_of(saga: str, part: Part[Any]) -> list[NodeCode]:
 
 
 def _condition(guarded: Node, predicate: Callable[..., object]) -> NodeCode:
-    """An atomic step, so that it is decided once. A wait is optional only in that it may time out."""
-    policy = Policy(DEFAULT_DB_ALIAS, queue=guarded.action.queue)
-    optional = guarded.optional and guarded.rules.needs_worker
-    return NodeCode(Node(guarded.name + CONDITION_SUFFIX, Kind.CONDITION, action=policy, optional=optional), predicate)
+    """It is atomic, so that it is decided once."""
+    policy = Policy(DEFAULT_DB_ALIAS, queue=guarded.action_policy.queue)
+    optional = guarded.optional and guarded.rules.needs_worker  # for a wait, that means only to go on at its timeout
+    return NodeCode(
+        Node(guarded.name + CONDITION_SUFFIX, Kind.CONDITION, action_policy=policy, optional=optional), predicate
+    )
 
 
 def _step(step: Step[Any]) -> NodeCode:
     database = DEFAULT_DB_ALIAS if step.atomic is True else step.atomic or ""
 
-    def direction(function: object, retry: Retry | None, timeout: Duration) -> tuple[object, Policy]:
+    def function_and_policy(function: object, retry: Retry | None, timeout: Duration) -> tuple[object, Policy]:
         queue = step.queue or ""
         if isinstance(function, Remote):  # the queue is the other service's; the claim is made on ours
             function, queue = replace(function, queue=function.queue or step.queue), ""
         return function, Policy(database, retry, seconds(timeout, "timeout"), queue)
 
-    action, action_policy = direction(step.action, step.retry, step.timeout)
-    undo, undo_policy = direction(step.compensate, step.compensate_retry, step.compensate_timeout)
+    action, action_policy = function_and_policy(step.action, step.retry, step.timeout)
+    undo, undo_policy = function_and_policy(step.compensate, step.compensate_retry, step.compensate_timeout)
     node = Node(
         step.name,
-        action=action_policy,
-        undo=undo_policy if undo else None,
+        action_policy=action_policy,
+        undo_policy=undo_policy if undo else None,
         pivot=step.pivot,
         optional=step.optional,
         reaches=step.reaches or "",

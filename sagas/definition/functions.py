@@ -5,7 +5,7 @@ is checked too.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from itertools import chain, islice, starmap
@@ -56,38 +56,55 @@ def refuse_celery_task(function: Any, what: str) -> None:
 
 
 def call(function: Callable[..., object], *arguments: object) -> Any:
-    return finished(function(*arguments), function)
+    return require_work_done(function(*arguments), function)
 
 
-def finished(result: Any, function: object, *, may_yield: bool = False, any_value: bool = False) -> Any:
-    """Return a call's result, or raise `DefinitionError` if it is only a promise of work.
+def require_work_done(result: Any, function: object) -> Any:
+    """Return a call's result, or raise `DefinitionError` if it, or an item of it, is only a promise of work."""
+    result = _awaited(result)
+    items = [_awaited(item) for item in _items(result)]
+    _refuse(function, [item for item in items if _is_suspended(item) or _is_uncalled(item)])
+    if isinstance(result, dict):  # a generator or a signature may be data there
+        _refuse(function, [value for value in result.values() if inspect.isawaitable(value)])
+    return result
 
-    With `may_yield` a generator is run, and gives a list. With `any_value` only the result itself is looked at.
-    """
-    while isinstance(result, Future):
-        result = result.result()
-    if may_yield and isinstance(result, LAZY_ITERATORS):
+
+def require_action_done(result: Any, function: object) -> Any:
+    """The same for an action, whose result is stored. That runs its generators, and refuses what else is suspended."""
+    result = _awaited(result)
+    if isinstance(result, LAZY_ITERATORS):
         result = list(islice(result, values.MAX_BYTES))  # more than that could not be stored
-    if any_value:
-        unrun = [result] if _is_suspended(result) else []
-    else:
-        parts = result if isinstance(result, list | tuple | set) else [result]
-        unrun = [part for part in parts if _is_uncalled(part)]
-        if parts is result and may_yield:  # storing it runs its generators, and refuses whatever else is suspended
-            parts = []
-        parts = [part.result() if isinstance(part, Future) else part for part in parts]
-        unrun += [part for part in parts if _is_suspended(part)]
-        if isinstance(result, dict):  # a generator or a signature may be data there
-            unrun += [part for part in result.values() if inspect.isawaitable(part)]
-    for part in unrun:
-        if inspect.iscoroutine(part):
-            part.close()  # or Python warns of it too, some time later
-    if unrun:
+    if not isinstance(result, list | tuple | set):
+        return require_work_done(result, function)
+    _refuse(function, [item for item in result if _is_uncalled(item)])
+    return result
+
+
+def require_body_ran(result: Any, function: object) -> Any:
+    """For a function that may return anything at all, as long as it is not itself async or a generator."""
+    _refuse(function, [result] if _is_suspended(result) else [])
+    return result
+
+
+def _awaited(value: Any) -> Any:
+    while isinstance(value, Future):
+        value = value.result()
+    return value
+
+
+def _items(result: Any) -> Iterable[Any]:
+    return result if isinstance(result, list | tuple | set) else [result]
+
+
+def _refuse(function: object, promises: list[Any]) -> None:
+    for promise in promises:
+        if inspect.iscoroutine(promise):
+            promise.close()  # or Python warns of it too, some time later
+    if promises:
         raise DefinitionError(
-            f"{getattr(function, '__name__', 'The function')} returned a {type(unrun[0]).__name__}, so its work has "
+            f"{getattr(function, '__name__', 'The function')} returned a {type(promises[0]).__name__}, so its work has "
             "not been done. Make it a plain function that does the work before it returns."
         )
-    return result
 
 
 def _is_suspended(value: object) -> bool:

@@ -8,9 +8,9 @@ from sagas import formats
 from sagas.core.plan import Node, NodeCode, Plan, Policy
 from sagas.core.progress import Progress
 from sagas.definition.context import Context
-from sagas.definition.places import Place
+from sagas.definition.locations import SourceLocation
 from sagas.errors import DefinitionError, InvalidValue, UnreadableSaga
-from sagas.serialization.inputs import StoredInput, UntypedInput
+from sagas.serialization.inputs import InputType, StoredInput
 
 LATE_SUFFIX = ":late"  # on the type of a saga that undoes another's late effect
 
@@ -19,8 +19,8 @@ class Definition:
     """What the engine needs of a `Saga`."""
 
     name: str
-    place: Place
-    input_type: UntypedInput
+    location: SourceLocation
+    input_type: InputType
     deadline: float | None
     cancellable: bool
     nodes: list[Node]  # those of a new instance
@@ -32,10 +32,10 @@ class Definition:
     listens_to: frozenset[str] = frozenset()  # a subscriber's events
     was_replaced = False
 
-    def calls(self) -> Iterator[tuple[Node, Policy, object]]:
+    def functions(self) -> Iterator[tuple[Node, Policy, object]]:
         """Every action and compensation that a worker may run, with its function."""
         for code in self.code.values():
-            for policy, function in ((code.node.action, code.action), (code.node.undo, code.undo)):
+            for policy, function in ((code.node.action_policy, code.action), (code.node.undo_policy, code.undo)):
                 if policy and code.node.rules.needs_worker:
                     yield code.node, policy, function
 
@@ -49,7 +49,7 @@ class Definition:
         """Workers find code by name, so an instance of a replaced definition would run its successor's."""
         current = registry.get(self.name, self)
         if self.was_replaced and current is not self:
-            raise DefinitionError(f'Saga "{self.name}" was defined again at {current.place}. Rename one of them.')
+            raise DefinitionError(f'Saga "{self.name}" was defined again at {current.location}. Rename one of them.')
 
 
 registry: dict[str, Definition] = {}
@@ -58,9 +58,9 @@ registry: dict[str, Definition] = {}
 def register(definition: Definition) -> None:
     """Two definitions at import are a mistake. One that is made later, as in a test, replaces its namesake."""
     other = registry.get(definition.name)
-    if other and not definition.place.is_reload_of(other.place):
-        if other.place.at_import and definition.place.at_import:
-            raise DefinitionError(f'Saga "{other.name}" is already defined at {other.place}. Rename one of them.')
+    if other and not definition.location.is_reload_of(other.location):
+        if other.location.at_import and definition.location.at_import:
+            raise DefinitionError(f'Saga "{other.name}" is already defined at {other.location}. Rename one of them.')
         other.was_replaced = True
     registry[definition.name] = definition
 
@@ -73,9 +73,9 @@ def subscribers() -> list[Definition]:
     return [definition for definition in registry.values() if definition.listens_to]
 
 
-def input_type_of(type: str) -> UntypedInput:
+def input_type_of(type: str) -> InputType:
     definition = definition_of(type)
-    return definition.input_type if definition else UntypedInput()
+    return definition.input_type if definition else InputType()
 
 
 def plan_of(type: str, text: str, format_version: int = formats.CURRENT) -> Plan:

@@ -9,7 +9,7 @@ from django.dispatch import receiver
 
 from sagas.definition.registry import subscribers
 from sagas.execution import new_sagas, outbox, signals
-from sagas.execution.apply import after_commit, create_and_announce
+from sagas.execution.apply import after_commit, create_and_send
 from sagas.execution.new_sagas import NewSaga
 from sagas.models import OutboxEvent
 from sagas.serialization import values
@@ -35,7 +35,7 @@ def relay(alias: str, events: Sequence[OutboxEvent], **kwargs: Any) -> None:
 
     def deliver() -> None:
         in_one_order = sorted(events, key=lambda event: event.id)  # so that two relays cannot deadlock
-        create_and_announce([saga for event in in_one_order for saga in _sagas_for(event)])
+        create_and_send([saga for event in in_one_order for saga in _sagas_for(event)])
         after_commit(mark_as_relayed)  # not before: the default database may be inside a transaction of the caller's
 
     backend_for().atomically(deliver)
@@ -49,10 +49,10 @@ def _sagas_for(event: OutboxEvent) -> Iterator[NewSaga]:
         "correlation": event.aggregateid,
         "path": event.path,
     }
-    text = values.wrap(envelope)
+    text = values.dump_unchecked(envelope)
     for subscriber in subscribers():
         if event.type in subscriber.listens_to:
-            saga = new_sagas.of(subscriber, StoredInput.of_json(text), key=str(event.id))
+            saga = new_sagas.from_definition(subscriber, StoredInput.of_json(text), key=str(event.id))
             saga.error = _cycle_error(event)
             yield saga
 
@@ -69,7 +69,7 @@ def _cycle_error(event: OutboxEvent) -> str:
 def relay_leftovers(before: float) -> None:
     """Relay the events whose publisher died after its commit. There is no cursor, so a late commit is found too."""
     for alias in outbox.databases():
-        left = OutboxEvent.objects.using(alias).filter(relayed__in=[False], created_at__lte=to_datetime(before))
+        left = OutboxEvent.objects.using(alias).where_relayed(False).filter(created_at__lte=to_datetime(before))
         until = time.monotonic() + BUDGET
         with suppress(*OUTAGE_ERRORS):  # one service's outage is no reason to stop
             while time.monotonic() < until and (events := list(left.order_by("created_at")[:BATCH])):

@@ -91,7 +91,9 @@ class Subscriber(Saga[Any]):
 
     def _compile(self, first: int) -> list[NodeCode]:
         (step,) = super()._compile(first)
-        compiled = [replace(step, node=replace(step.node, is_subscriber=True), action=_as_running(step.action))]
+        compiled = [
+            replace(step, node=replace(step.node, is_subscriber=True), action=_with_current_subscriber(step.action))
+        ]
         if self.on_reject:
             on_end = compiler.on_end(self._publish_rejection)
             compiled.append(replace(on_end, node=replace(on_end.node, only_if_compensated=True)))
@@ -103,12 +105,15 @@ class Subscriber(Saga[Any]):
             return
         envelope = instance.input
         fields = envelope["payload"] if isinstance(envelope["payload"], dict) else {"payload": envelope["payload"]}
-        payload, path = values.wrap({**fields, "reason": instance.reason}), [*envelope["path"], envelope["name"]]
+        payload, path = (
+            values.dump_unchecked({**fields, "reason": instance.reason}),
+            [*envelope["path"], envelope["name"]],
+        )
         event = outbox.new_event(self.on_reject, payload, envelope["correlation"], instance.id, path)
         outbox.write(DEFAULT_DB_ALIAS, [event])
 
 
-def _as_running(function: Callable[[EventContext], object]) -> Callable[[EventContext], object]:
+def _with_current_subscriber(function: Callable[[EventContext], object]) -> Callable[[EventContext], object]:
     @wraps(function)
     def run(ctx: EventContext) -> object:
         before = running_subscriber.set(ctx)

@@ -22,7 +22,7 @@ from sagas.storage.rows import SagaRow
 
 logger = logging.getLogger("sagas")
 
-Decided = tuple[SagaRow, Decision]
+RowAndDecision = tuple[SagaRow, Decision]
 
 
 @dataclass(slots=True)
@@ -54,23 +54,23 @@ def try_to_apply(row: SagaRow, *triggers: Trigger) -> Change | None:
     return write([decide_for(row, *triggers)])[0]
 
 
-def decide_for(row: SagaRow, *triggers: Trigger) -> Decided:
+def decide_for(row: SagaRow, *triggers: Trigger) -> RowAndDecision:
     return row, decide(row.plan, row.progress, triggers, runtime.current.now())
 
 
-def write(decided: Sequence[Decided], *, visiting: bool = False) -> list[Change | None]:
+def write(decided: Sequence[RowAndDecision], *, by_sweep: bool = False) -> list[Change | None]:
     """Store decisions about any number of different sagas in one write, as `store.write` does."""
     for _, decision in decided:
-        for claim in decision.given_up:  # before the write: the hung transaction may hold this very row
+        for claim in decision.abandoned_claims:  # before the write: the hung transaction may hold this very row
             if (alias := claim.database or DEFAULT_DB_ALIAS) in connections:
-                backend_for(alias).end_transaction(claim.token)
+                backend_for(alias).terminate_session_of(claim.token)
 
     def write_all() -> list[Change | None]:
         changes: list[Change | None] = []
-        for (before, decision), row in zip(decided, store.write(decided, visiting=visiting), strict=True):
+        for (before, decision), row in zip(decided, store.write(decided, by_sweep=by_sweep), strict=True):
             changes.append(Change(row, decision, before.state) if row else None)
             for late_effect in decision.late_effects if row else ():
-                create_and_announce([new_sagas.for_late_effect(before, late_effect)])
+                create_and_send([new_sagas.for_late_effect(before, late_effect)])
         return changes
 
     creates_sagas = any(decision.late_effects for _, decision in decided)
@@ -89,22 +89,22 @@ def create(saga: NewSaga) -> tuple[Change, dict[str, Any]] | None:
 # The same, and all that follows once the caller's transaction commits.
 
 
-def submit(saga_id: UUID, trigger: Trigger) -> Change:
+def apply_and_send(saga_id: UUID, trigger: Trigger) -> Change:
     change = apply(store.read(saga_id), trigger)
-    after_commit(announce, change)
+    after_commit(send_and_notify, change)
     return change
 
 
-def create_and_announce(sagas: Sequence[NewSaga]) -> None:
-    after_commit(announce, *(created[0] for created in map(create, sagas) if created))
+def create_and_send(sagas: Sequence[NewSaga]) -> None:
+    after_commit(send_and_notify, *(created[0] for created in map(create, sagas) if created))
 
 
 def after_commit(function: Callable[..., object], *args: object, using: str = DEFAULT_DB_ALIAS) -> None:
-    """Whatever goes wrong there is logged, never raised: the row says what is owed, and the sweep sees to it."""
-    transaction.on_commit(lambda: function(*args), using, robust=True)  # Django cannot log a `partial` that fails
+    """Call it once the transaction commits. An error is only logged: the sweep finds in the row what is left to do."""
+    transaction.on_commit(lambda: function(*args), using, robust=True)  # a lambda has the name that Django logs
 
 
-def announce(*changes: Change) -> None:
+def send_and_notify(*changes: Change) -> None:
     """Do all that follows a commit: send what is due, then notify."""
     runtime.current.send([chain for change in changes for chain in change.chains])
     for change in changes:
@@ -123,7 +123,7 @@ def notify(change: Change) -> None:
 
 def _wake_waiters(row: SagaRow) -> None:
     """Each changes in a transaction of its own."""
-    for saga_id, step in waiters.release_and_find(row):
+    for saga_id, step in waiters.release_locks_and_find_waiters(row):
         with suppress(SagaInstance.DoesNotExist):
-            submit(saga_id, Wake(step))
+            apply_and_send(saga_id, Wake(step))
     apply(row, Notified(row.progress.pending_notification))

@@ -30,14 +30,15 @@ from sagas.storage.rows import SagaRow
 class Attempt:
     def __init__(self, row: SagaRow, call: Call) -> None:
         self.row, self.call, self.node = row, call, row.plan.nodes[call.id.node]
-        self.function = row.plan.functions[call.id.node, call.undo]
+        self.function = row.plan.functions[call.id.node, call.undo]  # or the `Remote` or `Child` that stands for one
         self.token, self.database = call.claim.token, call.claim.database
-        self.saga_id = row.origin  # a late effect is undone in the name of the saga that made it
+        self.is_atomic = bool(self.database)
+        self.saga_id = row.acts_for  # a late effect is undone in the name of the saga that made it
         self.step, self.number = self.node.name, call.attempt
 
         self.events: list[OutboxEvent] = []  # a plain step's, which commit with its checkpoint
         self.function_began = self.function_returned = False
-        self._began_in_a_transaction = False  # a test's: a worker holds none around a plain step
+        self._began_in_a_transaction = False  # true only inside a test's transaction
 
     @classmethod
     def claimed_with(cls, token: str, row: SagaRow) -> "Attempt | None":
@@ -56,13 +57,14 @@ class Attempt:
         definition = definition_of(self.row.type)
         return (definition.context_class if definition else Context)(self)
 
-    def call_function(self, argument: object, *, may_yield: bool = False) -> Any:
+    def call_function(self, argument: object, *, is_action: bool = False) -> Any:
         """Run the user's function, and return what it did."""
         self.events, self.function_began, self.function_returned = [], True, False
-        self._began_in_a_transaction = not self.database and backend_for().in_atomic_block()
+        self._began_in_a_transaction = not self.is_atomic and backend_for().in_atomic_block()
         with leaving_no_transaction_open():
             result = runtime.current.call(self.function, argument)
-            result = functions.finished(result, self.function, may_yield=may_yield)
+            require_done = functions.require_action_done if is_action else functions.require_work_done
+            result = require_done(result, self.function)
         self.function_returned = True
         return result
 
@@ -81,24 +83,24 @@ class Attempt:
         return Results(self.row)
 
     def result_to_undo(self) -> Any:
-        return self.results().to_undo(self.step)
+        return self.results().to_undo(self.step, self.call.id.turn)
 
     def idempotency_key(self) -> str:
         call = self.call
         return keys.idempotency_key(self.row.id, self.step, call.id.turn, call.undo, call.key_version)
 
     def action_key(self) -> str:
-        return keys.action_key(self.row.origin, self.step, self.call.id, self.row.progress)
+        return keys.action_key(self.row.acts_for, self.step, self.call.id, self.row.progress)
 
     def publish(self, name: str, payload: object, correlation: object, path: Sequence[str] = ()) -> None:
         if isinstance(self.function, Remote):
             raise DefinitionError("A Remote's kwargs= cannot publish. Publish from the step after it.")
         if correlation is None:
-            origin = store.read(self.row.origin) if self.row.progress.origin else self.row
+            origin = store.read(self.row.acts_for) if self.row.progress.late_effect_of else self.row
             correlation = origin.key or origin.id
         event = outbox.new_event(name, values.dump(payload, "payload"), correlation, self.row.id, path)
-        # Either way, an event is dropped with a block of the step's own that rolls back.
-        if self.database:
+        # Either way, if the step's own `atomic()` rolls back, so does the event.
+        if self.is_atomic:
             outbox.write(self.database, [event])
         else:
             transaction.on_commit(lambda: self.events.append(event), DEFAULT_DB_ALIAS)
@@ -106,7 +108,7 @@ class Attempt:
     def heartbeat(self) -> None:
         backend = backend_for()
         in_own_transaction = backend.in_atomic_block() and not self._began_in_a_transaction
-        if self.database:  # it only reads: no saga's row is locked while users' code runs
+        if self.is_atomic:  # it only reads: no saga's row is locked while users' code runs
             self.check_timeout()
             is_alive = bool(store.read(self.row.id).progress.claimed_with(self.token))
         elif in_own_transaction and backend.has_concurrent_writers:

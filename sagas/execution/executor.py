@@ -17,7 +17,7 @@ from sagas.core.phases import Phase
 from sagas.core.triggers import AttemptReport, Claimant, ClaimCall, ClaimNext, Failed, Succeeded
 from sagas.errors import Abandoned, NewerFormat
 from sagas.execution import outbox, runtime, signals
-from sagas.execution.apply import Change, announce, apply, notify
+from sagas.execution.apply import Change, apply, notify, send_and_notify
 from sagas.execution.attempt import Attempt
 from sagas.execution.failures import failure_from
 from sagas.execution.handlers import handler_for
@@ -26,7 +26,12 @@ from sagas.models import HistoryEntry, SagaInstance
 from sagas.serialization import values
 from sagas.storage import barriers, store
 from sagas.storage.backends import backend_for
-from sagas.storage.connections import check_can_commit, close_idle, leaving_no_transaction_open, retry_through_outage
+from sagas.storage.connections import (
+    check_can_commit,
+    close_all_outside_transactions,
+    leaving_no_transaction_open,
+    retry_through_outage,
+)
 from sagas.storage.rows import SagaRow
 
 T = TypeVar("T")
@@ -48,12 +53,13 @@ def claim(saga_id: UUID, step: str, undo: bool, claimant: Claimant, row: SagaRow
         change = retry_through_outage(lambda: apply(row or store.read(saga_id, with_input=True), request))
     except (SagaInstance.DoesNotExist, NewerFormat):  # it has been pruned, or a newer worker's sweep will send it again
         return None
-    announce(change)
+    send_and_notify(change)
+    # Not by the refusal: a write that seemed to fail may have claimed the call, so that its repeat was refused.
     return Attempt.claimed_with(claimant.token, change.row)
 
 
 @dataclass(slots=True)
-class Outcome:
+class NextActions:
     """What is left for the caller to do after an attempt."""
 
     chains: list[Chain] = field(default_factory=list)  # due now, to be sent
@@ -72,24 +78,24 @@ class Executor:
     def __init__(self, attempt: Attempt, claim_next: Callable[[], ClaimNext | None] = lambda: None) -> None:
         self.attempt, self.handler, self._claim_next = attempt, handler_for(attempt.node), claim_next
         self._next_claim: ClaimNext | None = None
-        self._checkpoint: Change | None = None  # once it has been written, though perhaps not yet committed
+        self._checkpoint_in_work: Change | None = None  # an `atomic=True` step's, which its own transaction writes
         self._process_stop: BaseException | None = None
 
-    def run(self) -> Outcome:
+    def run(self) -> NextActions:
         report = self._work_and_catch_errors()
         if report is None:
-            return Outcome(is_still_running=True)
+            return NextActions(is_still_running=True)
         try:
-            change = self._checkpoint or retry_through_outage(lambda: self._commit_checkpoint(report))
+            change = self._checkpoint_in_work or retry_through_outage(lambda: self._checkpoint_separately(report))
         except NewerFormat:
             return self._leave_to_a_newer_worker(report)
         if self._process_stop:
-            announce(change)
+            send_and_notify(change)
             raise self._process_stop
         notify(change)
-        return self._outcome(report, change)
+        return self._next_actions(report, change)
 
-    # Stage 1: the work, in whichever transaction the claim names.
+    # Stage 1: the work. For an `atomic=True` step that includes stage 2, since the two commit together.
 
     def _work_and_catch_errors(self) -> AttemptReport | None:
         with ExitStack() as stack:
@@ -105,12 +111,12 @@ class Executor:
             return self.handler.clean_up(attempt)
         if attempt.database == DEFAULT_DB_ALIAS:
             return self._in_transaction(self._work_with_checkpoint)
-        if attempt.database:
+        if attempt.is_atomic:
             return self._in_transaction(self._work_with_barrier)
         return self.handler.run(attempt)
 
     def _in_transaction(self, work: Callable[[], T]) -> T:
-        """A database that is restarting costs no attempt, as long as the function has not been called."""
+        """Do the work in the attempt's database. If that is restarting, wait, unless the function has been called."""
         attempt = self.attempt
 
         def once() -> T:
@@ -122,8 +128,8 @@ class Executor:
     def _work_with_checkpoint(self) -> Succeeded:
         """`atomic=True`: the effect commits with the checkpoint, or not at all."""
         report = self._run_atomic_function()
-        self._checkpoint = self._write_checkpoint(report)
-        if self._checkpoint.decision.refusal:
+        self._checkpoint_in_work = self._apply_with_next_claim(report)
+        if self._checkpoint_in_work.decision.refusal:
             raise Abandoned("The attempt was given up.")
         return report
 
@@ -151,13 +157,13 @@ class Executor:
         if isinstance(error, PROCESS_STOPS):
             self._process_stop = error
         if isinstance(error, SoftTimeLimitExceeded):
-            close_idle()  # it may have struck in the middle of a query
+            close_all_outside_transactions()  # it may have struck in the middle of a query
         # With a checkpoint written, the error came at the commit or from a hook after it. Only the history can say.
-        committed = bool(self._checkpoint) and not isinstance(error, Abandoned) and self._is_in_history()
+        committed = bool(self._checkpoint_in_work) and not isinstance(error, Abandoned) and self._is_in_history()
         signals.attempt_raised.send(None, attempt=attempt, error=error, committed=committed)
         if committed:
-            return Succeeded(attempt.token)
-        self._checkpoint = None
+            return Succeeded(attempt.token)  # it needs no result: the checkpoint has stored that
+        self._checkpoint_in_work = None
         return failure_from(attempt.token, error, may_reject=not attempt.function_returned)
 
     def _is_in_history(self) -> bool:
@@ -166,41 +172,43 @@ class Executor:
         own = entries.filter(compensation=attempt.call.undo, attempt=attempt.number, event=EntryType.SUCCEEDED.value)
         return retry_through_outage(own.exists)
 
-    # Stage 2: the checkpoint, unless the work's transaction held it.
+    # Stage 2: the checkpoint, for every other attempt.
 
-    def _commit_checkpoint(self, report: AttemptReport) -> Change:
+    def _checkpoint_separately(self, report: AttemptReport) -> Change:
         if isinstance(report, Failed):  # with no next claim: what follows a failure is the errback's to send
             return apply(self.attempt.row, report)
         if not self.attempt.events:
-            return self._write_checkpoint(report)
+            return self._apply_with_next_claim(report)
 
         def with_events() -> Change:
-            change = self._write_checkpoint(report)
+            change = self._apply_with_next_claim(report)
             if not change.decision.refusal:
                 outbox.write(DEFAULT_DB_ALIAS, self.attempt.events)
             return change
 
         return backend_for().atomically(with_events, self.attempt.token)
 
-    def _write_checkpoint(self, report: AttemptReport) -> Change:
+    def _apply_with_next_claim(self, report: AttemptReport) -> Change:
         # The same claim each time: a write that seemed to fail may have gone through with it.
         self._next_claim = self._next_claim or self._claim_next()
-        return apply(self.attempt.row, report, *filter(None, [self._next_claim]))
+        if self._next_claim:
+            return apply(self.attempt.row, report, self._next_claim)
+        return apply(self.attempt.row, report)
 
     # Stage 3: what the caller should do next.
 
-    def _leave_to_a_newer_worker(self, report: AttemptReport) -> Outcome:
-        """One has rewritten the row during this attempt. A plain step's success goes to it as a remote task's would."""
+    def _leave_to_a_newer_worker(self, report: AttemptReport) -> NextActions:
+        """A newer worker has rewritten the row. Send it a plain step's success as a reply, or else raise."""
         attempt = self.attempt
-        is_plain_step = attempt.node.rules.may_call_outside and not attempt.database
+        is_plain_step = attempt.node.rules.may_call_outside and not attempt.is_atomic
         if not (is_plain_step and isinstance(report, Succeeded) and not attempt.events):
-            raise NewerFormat(formats.NEWER)  # it will see a crash, which is always safe
+            raise NewerFormat(formats.NEWER)  # which counts as a crash, and is always safe
         runtime.current.send_reply(attempt.link, attempt.token, values.load(report.result))
-        return Outcome(is_still_running=True)
+        return NextActions(is_still_running=True)
 
-    def _outcome(self, report: AttemptReport, change: Change) -> Outcome:
+    def _next_actions(self, report: AttemptReport, change: Change) -> NextActions:
         claim = self._next_claim
         next_attempt = Attempt.claimed_with(claim.claimant.token, change.row) if claim else None
-        # If the next call is ours, a commit that seemed to fail went through after all. That attempt has to run.
+        # If we hold the next claim, the checkpoint did commit, whatever error was seen.
         failure = report if isinstance(report, Failed) and not next_attempt else None
-        return Outcome(change.chains, next_attempt, failure, change.row)
+        return NextActions(change.chains, next_attempt, failure, change.row)

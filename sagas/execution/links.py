@@ -37,13 +37,13 @@ def chain(row: SagaRow, call: Call) -> Chain:
 
 def _later_actions(plan: Plan, node: int) -> Iterator[int]:
     """A chain ends at a fork, a join or a wait. Those are settled in the database."""
-    while len(plan.following[node]) == 1:
-        (node,) = plan.following[node]
-        if len(plan.before[node]) > 1 or not plan.nodes[node].rules.needs_worker:
+    while len(plan.successors[node]) == 1:
+        (node,) = plan.successors[node]
+        if len(plan.predecessors[node]) > 1 or not plan.nodes[node].rules.needs_worker:
             return
         yield node
 
 
 def _later_compensations(row: SagaRow) -> Iterator[int]:
-    if row.progress.cause:
-        yield from (node for node, _ in islice(row.progress.to_undo(), LOOK_BACK) if row.plan.nodes[node].undo)
+    if row.progress.is_compensating:
+        yield from (node for node, _ in islice(row.progress.to_undo(), LOOK_BACK) if row.plan.nodes[node].undo_policy)

@@ -36,7 +36,9 @@ class NewSaga:
         }
 
 
-def of(definition: Definition, input: StoredInput, key: str | None = None, locks: Iterable[str] = ()) -> NewSaga:
+def from_definition(
+    definition: Definition, input: StoredInput, key: str | None = None, locks: Iterable[str] = ()
+) -> NewSaga:
     definition.check_is_current()
     deadline = None if definition.deadline is None else runtime.current.now() + definition.deadline
     progress = Progress(calls=[], deadline=deadline, locks=sorted(locks))
@@ -50,17 +52,20 @@ def of(definition: Definition, input: StoredInput, key: str | None = None, locks
 def for_late_effect(origin: SagaRow, effect: LateEffect) -> NewSaga:
     """An ended saga never changes state, so a late effect is undone by a one-step saga that is linked to it."""
     node = origin.plan.nodes[effect.call_id.node]
-    node = replace(node, after=None, branch=(), pivot=False, optional=False, reaches="")
-    error = "" if node.undo else "It may have taken effect after the saga was undone, and has no compensation."
+    node = replace(node, predecessors=None, branch=(), pivot=False, optional=False, reaches="")
+    error = "" if node.undo_policy else "It may have taken effect after the saga was undone, and has no compensation."
     if effect.was_repeated:  # to compensate it could undo the effect that its saga means to keep
-        node, error = replace(node, undo=None), "It answered after it was resolved as not happened, so may be doubled."
+        node, error = (
+            replace(node, undo_policy=None),
+            "It answered after it was resolved as not happened, so may be doubled.",
+        )
     turn = effect.call_id.turn
     progress = Progress(
         calls=[],
-        cause="late_effect",
-        origin=str(origin.id),
+        undo_reason="late_effect",
+        late_effect_of=str(origin.id),
         key_versions={CallId(0, turn): effect.key_version},
-        succeeded=[NodeRange(0, 0, turn)] if node.undo else [],
+        succeeded=[NodeRange(0, 0, turn)] if node.undo_policy else [],
     )
     type, plan_text = origin.type + LATE_SUFFIX, formats.dump_plan([node])
     row = SagaRow(uuid7(), type, plan_of(type, plan_text), progress, parent_id=origin.id)

@@ -7,7 +7,7 @@ from uuid import UUID
 from sagas.core.phases import BEHIND_A_FAILED_CHILD
 from sagas.core.triggers import Cancel, Request, Resolve, Resume, Signal
 from sagas.errors import InvalidValue, NotAllowed, UnreadableSaga
-from sagas.execution.apply import Change, after_commit, announce, apply, try_to_apply
+from sagas.execution.apply import Change, after_commit, apply, send_and_notify, try_to_apply
 from sagas.models import SagaInstance
 from sagas.serialization import values
 from sagas.serialization.text import MAX_NAME, clean
@@ -23,7 +23,7 @@ class RowChanged(Exception):
 
 def cancel(instance: SagaInstance, reason: str, actor: str, note: str) -> bool:
     request = Cancel(clean(str(reason or "cancelled"), MAX_NAME), actor=actor, note=note)
-    return bool(ask(instance, request).row.progress.cause)
+    return ask(instance, request).row.progress.is_compensating
 
 
 def signal(instance: SagaInstance, name: str, payload: object, actor: str, note: str) -> bool:
@@ -51,7 +51,7 @@ def ask(instance: SagaInstance, request: Request, seen: SagaRow | None = None) -
     change = try_to_apply(row, request) if seen else apply(row, request)
     if change is None:
         raise RowChanged
-    after_commit(announce, change)
+    after_commit(send_and_notify, change)
     instance.refresh_from_db()
     # A refusal writes nothing, so no version guard has said whether it was decided on the latest row.
     if seen and change.row is seen and instance.version != seen.version:
@@ -60,17 +60,17 @@ def ask(instance: SagaInstance, request: Request, seen: SagaRow | None = None) -
 
 
 def ask_or_raise(instance: SagaInstance, request: Request, seen: SagaRow | None = None) -> set[UUID | None]:
-    """Return the ids of the sagas that were helped, or raise `NotAllowed`. A `Resume` goes on to FAILED children."""
+    """Return the ids of the sagas that it changed, or raise `NotAllowed`. A `Resume` goes on to FAILED children."""
     change = ask(instance, request, seen)
-    helped: set[UUID | None] = set() if change.decision.refusal else {instance.id}
+    affected_ids: set[UUID | None] = set() if change.decision.refusal else {instance.id}
     for child in failed_children(change.row) if isinstance(request, Resume) else ():
         childs_change = apply(child, request)
-        after_commit(announce, childs_change)
-        if child.id in helped or not childs_change.decision.refusal:
-            helped |= {child.id, child.parent_id}
-    if not helped:
+        after_commit(send_and_notify, childs_change)
+        if child.id in affected_ids or not childs_change.decision.refusal:
+            affected_ids |= {child.id, child.parent_id}
+    if not affected_ids:
         raise NotAllowed(change.decision.refusal)
-    return helped
+    return affected_ids
 
 
 def failed_children(parent: SagaRow) -> Iterator[SagaRow]:

@@ -8,7 +8,7 @@ from sagas.definition import functions
 from sagas.definition.steps import Remote
 from sagas.errors import NewerFormat, Reject
 from sagas.execution import runtime
-from sagas.execution.apply import submit
+from sagas.execution.apply import apply_and_send
 from sagas.execution.attempt import Attempt
 from sagas.execution.failures import failure_from
 from sagas.execution.runtime import RemoteTask
@@ -34,15 +34,15 @@ def reply(saga_id: UUID, step: str, undo: bool, token: str, result: object) -> b
     """Apply a reply. False if it is for another worker: one that has the step, or can read the row."""
     try:
         plan = store.read(saga_id).plan
-        if not plan.knows(plan.index[step], undo):
+        if not plan.has_function(plan.index[step], undo):
             return False
-        submit(saga_id, _judge(plan.functions[plan.index[step], undo], token, result))
+        apply_and_send(saga_id, _report_for(plan.functions[plan.index[step], undo], token, result))
     except NewerFormat:
         return False
     return True
 
 
-def _judge(remote: object, token: str, result: object) -> AttemptReport:
+def _report_for(remote: object, token: str, result: object) -> AttemptReport:
     reject_if = getattr(remote, "reject_if", None)  # a deploy may have made it a function of our own
     try:
         if verdict := reject_if and functions.call(reject_if, result):
@@ -57,7 +57,7 @@ def reply_error(saga_id: UUID, token: str, task_id: object) -> bool:
     # Celery also calls the errback when a task has succeeded and its reply was slow to go, so that may still come.
     failure = Failed(token, clean(f"The remote task {task_id} failed."), may_still_run=True)
     try:
-        submit(saga_id, failure)
+        apply_and_send(saga_id, failure)
     except NewerFormat:
         return False
     return True

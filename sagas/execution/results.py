@@ -19,11 +19,13 @@ class Results(Mapping[str, Any]):
     def __getitem__(self, step: str) -> Any:
         row = self._row
         if step not in self._known:
-            self._known.update(HistoryEntry.results(row.origin, None if len(row.plan.nodes) <= SHORT_PLAN else [step]))
+            self._known.update(
+                HistoryEntry.results(row.acts_for, None if len(row.plan.nodes) <= SHORT_PLAN else [step])
+            )
         return values.load(self._known[step])
 
     def __iter__(self) -> Iterator[str]:
-        found = HistoryEntry.results(self._row.origin)
+        found = HistoryEntry.results(self._row.acts_for)
         self._known.update(found)
         return iter(found)
 
@@ -33,12 +35,12 @@ class Results(Mapping[str, Any]):
     def __repr__(self) -> str:
         return repr(dict(self))
 
-    def to_undo(self, step: str) -> Any:
-        """The action's result, or else what an attempt reported after it was given up."""
-        if (result := self.get(step)) is not None:
+    def to_undo(self, step: str, turn: int) -> Any:
+        """What the action returned in that turn, or else what an attempt reported after it was given up."""
+        if turn == 0 and (result := self.get(step)) is not None:
             return result
-        late = HistoryEntry.objects.filter(
-            saga=self._row.origin, step=step, event=EntryType.LATE.value, compensation=False
-        )
-        entry = late.exclude(result_json=None).order_by("id").last()
-        return entry and entry.result
+        entries = HistoryEntry.objects.filter(saga=self._row.acts_for, step=step, turn=turn, compensation=False)
+        reported = entries.filter(event__in=(EntryType.SUCCEEDED.value, EntryType.LATE.value))
+        latest_first = reported.exclude(result_json=None).exclude(result_json="null").order_by("-id")
+        found = sorted(latest_first, key=lambda entry: entry.event == EntryType.LATE)
+        return found[0].result if found else None

@@ -10,7 +10,7 @@ from django.db.models import DEFERRED
 from sagas.definition.registry import Definition
 from sagas.errors import InvalidValue, KeyConflict
 from sagas.execution import new_sagas, runtime
-from sagas.execution.apply import Change, after_commit, announce, create
+from sagas.execution.apply import Change, after_commit, create, send_and_notify
 from sagas.execution.new_sagas import NewSaga
 from sagas.models import SagaInstance
 from sagas.serialization import values
@@ -36,7 +36,7 @@ def start(definition: Definition, input: object, key: object, lock: str | Iterab
         if not (digest and (instance := same_request.first())):
             raise
     else:
-        saga = new_sagas.of(definition, stored, key, lock_names)
+        saga = new_sagas.from_definition(definition, stored, key, lock_names)
         saga.input_digest = digest
         instance = _insert(saga) or _existing(definition, saga)
     runtime.current.started(instance)
@@ -52,7 +52,7 @@ def _lock_names(definition: Definition, lock: str | Iterable[object]) -> set[str
 
 
 def _insert(saga: NewSaga) -> SagaInstance | None:
-    """None if the key is taken."""
+    """Store the saga and return its instance, or None if its key is taken."""
 
     def create_and_request_locks() -> tuple[Change, dict[str, Any]] | None:
         if created := create(saga):
@@ -63,7 +63,7 @@ def _insert(saga: NewSaga) -> SagaInstance | None:
     if not created:
         return None
     change, columns = created
-    after_commit(announce, change)
+    after_commit(send_and_notify, change)
     # Made from what was written, which saves a read.
     now = to_datetime(change.decision.now)
     columns |= {"id": change.row.id, "started_at": now, "updated_at": now, "context": DEFERRED}

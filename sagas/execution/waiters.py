@@ -9,7 +9,7 @@ from sagas.storage import locks
 from sagas.storage.rows import SagaRow
 
 
-def release_and_find(row: SagaRow) -> list[tuple[UUID, str]]:
+def release_locks_and_find_waiters(row: SagaRow) -> list[tuple[UUID, str]]:
     """Give back an ended saga's locks. Return each saga that should now be woken, with the step at which it waits."""
     progress = row.progress
     waiters = [(saga_id, LOCK) for saga_id in locks.release(row)] if progress.locks and progress.ended else []
@@ -19,7 +19,7 @@ def release_and_find(row: SagaRow) -> list[tuple[UUID, str]]:
 
 
 def _matters_to(parent_id: UUID, child: SagaRow) -> bool:
-    """An expected end matters only in the last child, which keeps a large family's cost linear."""
+    """On a normal end only the last child wakes its parent, which keeps a large family's cost linear."""
     expected_end = State.COMPENSATED if child.progress.undone_by_parent else State.COMPLETED
     if child.state != expected_end:
         return True

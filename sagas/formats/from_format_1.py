@@ -5,10 +5,20 @@ from typing import Any
 Json = dict[str, Any]
 
 KINDS = {"gate": "condition", "end": "on_end"}
-NODE_KEYS = {"insist": "is_subscriber", "undone_only": "only_if_compensated"}
+NODE_KEYS = {
+    "after": "predecessors",
+    "action": "action_policy",
+    "undo": "undo_policy",
+    "insist": "is_subscriber",
+    "undone_only": "only_if_compensated",
+}
 PROGRESS_KEYS = {
     "done": "succeeded",
-    "serial": "counter",
+    "serial": "last_number",
+    "error": "latest_error",
+    "cause": "undo_reason",
+    "cause_error": "first_error",
+    "origin": "late_effect_of",
     "committed": "past_pivot",
     "recalled": "undone_by_parent",
     "watched": "parent_waits",
@@ -35,7 +45,7 @@ def _node(old: Json) -> Json:
     node = _renamed(old, NODE_KEYS)
     if "kind" in node:
         node["kind"] = KINDS.get(node["kind"], node["kind"])
-    for direction in ("action", "undo"):
+    for direction in ("action_policy", "undo_policy"):
         if node.get(direction):
             node[direction] = _renamed(node[direction], {"mode": "database"})
     return node
@@ -44,7 +54,7 @@ def _node(old: Json) -> Json:
 def progress(old: Json) -> Json:
     new = _renamed(old, PROGRESS_KEYS)
     new["calls"] = [_call(node, call) for node, call in new.pop("calls", {}).items()]
-    new["arrivals"] = [[_call_id(node), count] for node, count in new.pop("ahead", {}).items()]
+    new["join_counts"] = [[_call_id(node), count] for node, count in new.pop("ahead", {}).items()]
     new["key_versions"] = [[_call_id(node), version] for node, version in new.pop("epochs", {}).items()]
     new["pending_compensations"] = [[_call_id(node), version] for node, version in new.pop("owed", [])]
     ghosts = new.pop("ghosts", {})

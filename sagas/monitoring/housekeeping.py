@@ -22,7 +22,7 @@ EVERY = 5  # seconds
 @receiver(signals.swept)
 def keep_house(**kwargs: Any) -> None:
     jobs: dict[str, tuple[object, Callable[[], object]]] = {
-        "tally": (setting("METRICS_TOKEN"), lambda: tally.advance(budget=0.5)),  # first: pruning takes the history
+        "tally": (setting("METRICS_TOKEN"), lambda: tally.update(budget=0.5)),  # first: pruning takes the history
         "mail": (settings.ADMINS, mail.tell_admins),
         "pruning": (setting("RETENTION"), lambda: retention.prune(budget=1)),
     }

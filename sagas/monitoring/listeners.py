@@ -43,7 +43,8 @@ def join_the_callers_trace(trace: dict[str, str], **kwargs: Any) -> None:
 
 @receiver(engine.attempt_starting)
 def name_the_attempt(attempt: Attempt, stack: ExitStack, **kwargs: Any) -> None:
-    stack.callback(logs.running.reset, logs.running.set(attempt))
+    before = logs.running.set(attempt)
+    stack.callback(logs.running.reset, before)
     if tracing := _tracing():
         stack.enter_context(tracing.span(attempt))
 
@@ -85,7 +86,7 @@ def _log(level: int, row: SagaRow, entry: Entry) -> None:
         f"by {entry.actor}" if entry.actor else "",
     )
     line = " ".join(filter(None, parts))
-    if why := entry.error or entry.note or (row.progress.error if entry.event is EntryType.STUCK else ""):
+    if why := entry.error or entry.note or (row.progress.latest_error if entry.event is EntryType.STUCK else ""):
         line += f": {why}"
     fields = logs.fields(row.id, row.type, entry.step, entry.compensation, entry.attempt)
     logger.log(level, "Saga %s %s: %s", row.type, row.id, words.printable(line), extra=fields)

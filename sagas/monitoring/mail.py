@@ -10,7 +10,7 @@ from django.db.models.functions import Coalesce
 from django.urls import NoReverseMatch, reverse
 
 from sagas.conf import setting
-from sagas.console import figures, words
+from sagas.console import statistics, words
 from sagas.core.history import EntryType
 from sagas.execution import runtime
 from sagas.models import HistoryEntry, Notice, PeriodicRun, SagaInstance
@@ -34,7 +34,7 @@ def tell_admins() -> None:
         if not PeriodicRun.take_turn("mail", EVERY, runtime.current.now()):
             return
         subject = f"{words.counted(len(newly_failed), 'saga')} {'needs' if len(newly_failed) == 1 else 'need'} a person"
-        timeout = getattr(settings, "EMAIL_TIMEOUT", None)  # Django 6.1 has none beside MAILERS
+        timeout = getattr(settings, "EMAIL_TIMEOUT", None)  # Django 6.1 has no such setting when MAILERS is set
         connection = mail.get_connection(timeout=timeout or TIMEOUT)
         mail.mail_admins(subject, "\n".join(_lines(newly_failed, failed.count())), connection=connection)
     notices = [Notice(saga=saga.id, version=saga.version, entry=saga.entry) for saga in sagas]
@@ -44,18 +44,18 @@ def tell_admins() -> None:
 
 
 def _lines(newly_failed: Sequence[SagaInstance], total: int) -> Iterator[str]:
-    groups = figures.by_last_error((saga.type, saga.last_error, saga.id, saga.updated_at) for saga in newly_failed)
+    groups = statistics.by_last_error((saga.type, saga.last_error, saga.id, saga.updated_at) for saga in newly_failed)
     counts = f"Newly FAILED: {len(newly_failed):,}. FAILED in all: {total:,}."
     yield f"{counts} Each stays so until it is resumed or resolved.\n"
     for group in groups[:GROUPS]:
         yield words.printable(f"{group.count:,} x {group.type}, at {group.step or 'an unknown step'}: {group.error}")
-        yield f"    {_pointer(group.example)}\n"
+        yield f"    {_link_or_command(group.example)}\n"
     if len(groups) > GROUPS:
         yield f"And {words.counted(len(groups) - GROUPS, 'other error')}.\n"
     yield "To list them all: manage.py sagas list --state FAILED"
 
 
-def _pointer(saga: UUID) -> str:
+def _link_or_command(saga: UUID) -> str:
     try:
         if site := setting("SITE_URL"):
             return f"{site.rstrip('/')}{reverse('admin:sagas_sagainstance_change', args=[saga])}"

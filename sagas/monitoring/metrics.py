@@ -20,18 +20,20 @@ RECENT = 300
 
 class SagaCollector(Collector):
     def collect(self) -> Iterator[Metric]:
-        now, ended = health.check(), SagaInstance.objects.ended()
-        states = dict.fromkeys(State.__members__, 0) | now.states
+        checked, ended = health.check(), SagaInstance.objects.ended()
+        states = dict.fromkeys(State.__members__, 0) | checked.states
         states |= {state: ended.filter(state=state).count() for state in ENDED}
         recent = ended.filter(state__in=ENDED, ended_at__gte=to_datetime(runtime.current.now() - RECENT))
         outcomes = dict.fromkeys(ENDED, 0) | dict(recent.values_list("state").annotate(count=Count("*")))
-        queues = {queue.name or "(default)": queue for queue in now.queues}
-        sweep_age = math.inf if now.sweep_age is None else now.sweep_age
-        outboxes = {alias: math.inf if age is None else age for alias, age in now.unrelayed.items()}
+        queues = {queue.name or "(default)": queue for queue in checked.queues}
+        sweep_age = math.inf if checked.sweep_age is None else checked.sweep_age
+        outboxes = {alias: math.inf if age is None else age for alias, age in checked.unrelayed.items()}
 
         yield _gauge("instances", "Stored sagas.", "state", states)
         yield _gauge("ended_recently", "Sagas that ended in the last five minutes.", "state", outcomes)
-        yield GaugeMetricFamily("sagas_oldest_due_seconds", "How long the oldest work has been due.", now.oldest_due)
+        yield GaugeMetricFamily(
+            "sagas_oldest_due_seconds", "How long the oldest work has been due.", checked.oldest_due
+        )
         yield GaugeMetricFamily("sagas_sweep_age_seconds", "Time since a sweep began.", sweep_age)
         waiting, silence = ({name: getattr(q, part) for name, q in queues.items()} for part in ("waiting", "silence"))
         yield _gauge("queue_waiting", "Sagas that wait for a worker.", "queue", waiting)
@@ -51,7 +53,7 @@ def _steps() -> Iterator[Metric]:
     labels, bounds = ["saga", "step", "direction"], [*(str(float(bound)) for bound in tally.BOUNDS), "+Inf"]
     durations = HistogramMetricFamily("sagas_step_duration_seconds", "Time from claim to outcome.", labels=labels)
     failures = CounterMetricFamily("sagas_step_failures", "Attempts that did not succeed.", labels=[*labels, "kind"])
-    for name, series in sorted(tally.advance().steps.items()):
+    for name, series in sorted(tally.update().steps.items()):
         durations.add_metric(
             name.split("/"), list(zip(bounds, accumulate(series.buckets), strict=True)), series.seconds
         )

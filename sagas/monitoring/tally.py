@@ -3,9 +3,11 @@
 Nothing is added to a checkpoint: the totals follow the history by its ids, and are stored with their place in it.
 """
 
+import operator
 import time
 from bisect import bisect_left
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 from django.db.models import Max, Q
@@ -34,7 +36,7 @@ class Tally:
     gaps: list[tuple[int, int, float]] = field(default_factory=list)
     steps: dict[str, Series] = field(default_factory=dict)  # by "type/step/direction"; no name has a slash
 
-    def take(self, rows: list[tuple[Any, ...]], now: float) -> None:
+    def count(self, rows: list[tuple[Any, ...]], now: float) -> None:
         for id, type, step, undo, event, seconds, attempt in rows:
             if id > self.last + 1:
                 self.gaps.append((self.last + 1, id - 1, now))
@@ -55,7 +57,7 @@ class Tally:
 _ADAPTER = TypeAdapter(Tally)
 
 
-def advance(budget: float = 0) -> Tally:
+def update(budget: float = 0) -> Tally:
     """Count a batch of new entries, and more for `budget` seconds. Returns totals that are stored, so never fall."""
     until = time.monotonic() + budget
     entries = HistoryEntry.objects.order_by("id")
@@ -63,10 +65,10 @@ def advance(budget: float = 0) -> Tally:
     while True:
         text = _stored()
         tally = _ADAPTER.validate_json(text)
-        gaps = Q(*(Q(id__range=gap[:2]) for gap in tally.gaps), _connector=Q.OR)
+        gaps = reduce(operator.or_, (Q(id__range=gap[:2]) for gap in tally.gaps), Q())
         late = list(rows.filter(gaps)[:BATCH]) if gaps else []
         new = list(rows.filter(id__gt=tally.last)[:BATCH])
-        tally.take([*late, *new], runtime.current.now())
+        tally.count([*late, *new], runtime.current.now())
         counted = _ADAPTER.dump_json(tally).decode()
         if counted != text and not Bookmark.objects.filter(name="tally", text=text).update(text=counted):
             return _ADAPTER.validate_json(_stored())  # someone else has counted them

@@ -6,7 +6,7 @@ from sagas import formats
 from sagas.core.phases import ON_A_WORKER
 from sagas.core.triggers import Crashed
 from sagas.errors import UnreadableSaga
-from sagas.execution.apply import submit
+from sagas.execution.apply import apply_and_send
 from sagas.models import SagaInstance
 
 
@@ -17,4 +17,4 @@ def give_up_attempts_under(message_id: str, error: str) -> None:
         with suppress(UnreadableSaga):  # its timeout is still there, for a worker that can read it
             calls = formats.load_progress(text, format_version).calls
             if any(call.phase in ON_A_WORKER and call.claim.message_id == message_id for call in calls):
-                submit(saga_id, Crashed(message_id, error))
+                apply_and_send(saga_id, Crashed(message_id, error))

@@ -47,7 +47,7 @@ def prune(budget: float = math.inf) -> Counter[str]:
         if (sagas := roots.filter(state=state)).exists()
     ]
     for alias in outbox.databases():
-        events = OutboxEvent.objects.using(alias).filter(relayed__in=[True], created_at__lt=cutoff)
+        events = OutboxEvent.objects.using(alias).where_relayed(True).filter(created_at__lt=cutoff)
         with suppress(Error):  # one service's outage is no reason to stop
             if events.exists():
                 walks.append(_walk(f"events in {alias}", events, "created_at", partial(_prune_events, alias)))
@@ -77,7 +77,7 @@ def _walk(name: str, rows: QuerySet[Any], by: str, delete: Callable[[list[UUID]]
         if kept := rows.filter(id__in=ids).aggregate(last=models.Max(by))["last"]:
             place = kept.isoformat()
             Bookmark.objects.update_or_create(name=f"prune {name}", defaults={"text": place})
-            yield "sagas", 0
+            yield "sagas", 0  # so that the caller can look at the clock
 
 
 def _prune_sagas(cutoff: datetime, roots: list[UUID]) -> Deletions:
@@ -86,13 +86,13 @@ def _prune_sagas(cutoff: datetime, roots: list[UUID]) -> Deletions:
     while level:
         children = []
         for some in _batches(level):
-            kept.update(root_of[saga] for saga in _needed(some, cutoff))
+            kept.update(root_of[saga] for saga in _must_keep(some, cutoff))
             for child, parent in SagaInstance.objects.filter(parent__in=some).values_list("id", "parent"):
                 root_of[child] = root_of[parent]
                 children.append(child)
         level = [child for child in children if root_of[child] not in kept]
     doomed = [saga for saga, root in reversed(root_of.items()) if root not in kept]
-    # A call that stops here has to read the family again, so it first deletes enough to keep the whole cost linear.
+    # Delete a tenth at least before yielding: a call that stops here has to read the whole family again.
     for share in _batches(doomed, len(doomed) // 10):
         deleted = 0
         for some in _batches(share):
@@ -101,7 +101,7 @@ def _prune_sagas(cutoff: datetime, roots: list[UUID]) -> Deletions:
         yield "sagas", deleted
 
 
-def _needed(sagas: Sequence[UUID], cutoff: datetime) -> Iterator[UUID]:
+def _must_keep(sagas: Sequence[UUID], cutoff: datetime) -> Iterator[UUID]:
     rows = SagaInstance.objects.filter(id__in=sagas)
     in_use = Q(ended_at=None) | Q(ended_at__gte=cutoff) | Q(due_at__isnull=False)
     yield from rows.filter(in_use | Q(format_version__gt=formats.CURRENT)).values_list("id", flat=True)
@@ -109,7 +109,7 @@ def _needed(sagas: Sequence[UUID], cutoff: datetime) -> Iterator[UUID]:
     for saga, progress, format_version in recent.values_list("id", "progress", "format_version"):
         if _may_report(progress, format_version):
             yield saga
-    yield from _held_by_host(SagaInstance, sagas)
+    yield from _referenced_by_other_apps(SagaInstance, sagas)
 
 
 def _may_report(progress: str, format_version: int) -> bool:
@@ -120,7 +120,7 @@ def _may_report(progress: str, format_version: int) -> bool:
         return True
 
 
-def _held_by_host(model: type[models.Model], ids: Sequence[UUID]) -> Iterator[UUID]:
+def _referenced_by_other_apps(model: type[models.Model], ids: Sequence[UUID]) -> Iterator[UUID]:
     """Pruning deletes none of the host's rows, and breaks none of its constraints."""
     for relation in host_relations(model):
         key: Any = relation.field
@@ -137,7 +137,7 @@ def _delete(model: type[models.Model], alias: str, ids: Sequence[UUID]) -> int:
         free = set(ids)
         if host_relations(model):
             locked = list(rows.filter(id__in=ids).select_for_update().values_list("id", flat=True))
-            free -= set(_held_by_host(model, locked))
+            free -= set(_referenced_by_other_apps(model, locked))
         rows.filter(id__in=free).delete()
         return len(free)
 
@@ -160,8 +160,8 @@ def _undelivered(sagas: list[UUID]) -> set[UUID]:
     for saga, key in keyed.values_list("id", "key"):
         with suppress(ValueError):
             events[saga] = UUID(key or "")
-    unrelayed = OutboxEvent.objects.filter(id__in=set(events.values()), relayed__in=[False]).values_list(
-        "id", flat=True
+    unrelayed = (
+        OutboxEvent.objects.where_relayed(False).filter(id__in=set(events.values())).values_list("id", flat=True)
     )
     try:
         waiting = {id for alias in outbox.databases() for id in unrelayed.using(alias)}
@@ -171,7 +171,7 @@ def _undelivered(sagas: list[UUID]) -> set[UUID]:
 
 
 def _prune_barriers(sagas: Sequence[UUID]) -> None:
-    """A barrier goes only if every attempt of its step is known to be over. Any other may have one left to stop."""
+    """Delete their barriers. One is kept if any attempt of its step ended uncertainly, and so may yet need barring."""
     entries = HistoryEntry.objects.filter(saga__in=sagas).exclude(mode__in=("", DEFAULT_DB_ALIAS))
     rows = list(entries.values_list("mode", "saga", "step", "turn", "event"))
     doubted = {(saga, step) for _, saga, step, _, event in rows if event in UNCERTAIN_ENDS}

@@ -49,10 +49,10 @@ def sweep_in_turn() -> None:
 def sweep() -> None:
     now, sagas = runtime.current.now(), SagaInstance.objects.filter(format_version__lte=formats.CURRENT)
     drained = lost_messages.drained_times()
-    slow_queues = visit(sagas.filter(due_at__lte=now).order_by("due_at"), drained)
+    slow_queues = tick_all(sagas.filter(due_at__lte=now).order_by("due_at"), drained)
     for queue, oldest in lost_messages.queues_in_use():
         if oldest < drained.get(queue, 0):
-            visit(sagas.filter(queue=queue, queued_at__lt=drained[queue]).order_by("queued_at"), drained)
+            tick_all(sagas.filter(queue=queue, queued_at__lt=drained[queue]).order_by("queued_at"), drained)
         if oldest < now - GRACE:
             slow_queues.add(queue)
     for queue in slow_queues:
@@ -62,14 +62,14 @@ def sweep() -> None:
     signals.swept.send_robust(None)
 
 
-def visit(sagas: QuerySet[SagaInstance], drained: Mapping[str, float]) -> set[str]:
+def tick_all(sagas: QuerySet[SagaInstance], drained: Mapping[str, float]) -> set[str]:
     """Let time pass for these sagas. Returns the queues in which they have long been waiting."""
     until, passed_over = time.monotonic() + BUDGET, 0
     slow_queues: set[str] = set()
     while time.monotonic() < until:
         batch = list(sagas.values_list("id", flat=True)[passed_over : passed_over + BATCH])
         changes = _tick(batch, Tick(drained)) if batch else []
-        apply.announce(*changes)
+        apply.send_and_notify(*changes)
         passed_over += len(batch) - len(changes)
         for change in changes:
             queued = (call for call in change.row.progress.calls if call.phase in IN_A_QUEUE)
@@ -85,7 +85,7 @@ def _tick(saga_ids: Sequence[UUID], tick: Tick) -> list[Change]:
         rows = store.read_many(saga_ids)
         # For a row that was left out, `read` raises the reason.
         decided = [apply.decide_for(rows.get(saga_id) or store.read(saga_id), tick) for saga_id in saga_ids]
-        return [change for change in apply.write(decided, visiting=True) if change]
+        return [change for change in apply.write(decided, by_sweep=True) if change]
     except (*OUTAGE_ERRORS, SoftTimeLimitExceeded):  # no fault of any saga's
         raise
     except Exception as error:

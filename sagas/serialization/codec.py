@@ -23,10 +23,10 @@ from typing_extensions import is_typeddict
 
 from sagas.errors import InvalidValue
 from sagas.serialization import records, values
-from sagas.serialization.annotations import Member, members
+from sagas.serialization.annotations import AllowedType, allowed_types
 
 TAG, CLASS, UNSET, ATTRIBUTES = "$type", "$class", "$unset", "$attributes"
-NOTES = (CLASS, UNSET, ATTRIBUTES)  # what a record has besides its fields
+META_KEYS = (CLASS, UNSET, ATTRIBUTES)  # what a record has besides its fields
 JSON_SCALARS = (str, int, float, bool)
 COLLECTIONS = (list, tuple, set, frozenset, deque)
 MAPPINGS = (dict, OrderedDict, Counter)
@@ -39,87 +39,92 @@ class Unstorable(ValueError):
 
 
 class Codec:
-    """Writes and reads the values of one place, such as a field, with a `Form` for each class that it allows."""
+    """Writes and reads the values of one place, such as a field, with a `ClassCodec` for each class that it allows."""
 
-    def __init__(self, allowed: Iterable[Member] = (), converts: bool = False) -> None:
-        """With `converts`, a value of another class is one that nothing has validated, such as a default of 0 or a
-        dataclass's "12.50" for a `Decimal`, and is converted. Otherwise it is a validator's work, and is kept.
+    def __init__(self, allowed: Iterable[AllowedType] = (), coerces: bool = False) -> None:
+        """With `coerces`, a value of an undeclared class is converted, such as "12.50" for a dataclass's `Decimal`.
+
+        Otherwise it is taken to be a validator's work, and is kept as it is.
         """
         self.allowed = list(allowed)
-        self.converts = converts and bool(self.allowed) and not any(each.has_validator for each in self.allowed)
+        self.coerces = coerces and bool(self.allowed) and not any(each.has_validator for each in self.allowed)
 
     @cached_property
-    def forms(self) -> dict[Any, "Form"]:
+    def class_codecs(self) -> dict[Any, "ClassCodec"]:
         """They are made when first needed, since a type may contain itself."""
         by_class = defaultdict(list)
-        for member in self.allowed:
-            by_class[member.cls].append(member)
-        forms = {cls: _form(cls, alike, self.converts) for cls, alike in by_class.items()}
-        names = Counter(form.name for form in forms.values())
-        for form in forms.values():
-            if names[form.name] > 1:
-                form.name = f"{form.cls.__module__}.{form.cls.__qualname__}"
-        return forms
+        for allowed_type in self.allowed:
+            by_class[allowed_type.cls].append(allowed_type)
+        class_codecs = {cls: _class_codec(cls, alike, self.coerces) for cls, alike in by_class.items()}
+        names = Counter(class_codec.name for class_codec in class_codecs.values())
+        for class_codec in class_codecs.values():
+            if names[class_codec.name] > 1:
+                class_codec.name = f"{class_codec.cls.__module__}.{class_codec.cls.__qualname__}"
+        return class_codecs
 
     def dump(self, value: Any, where: object = None) -> Any:
         """Return plain data for `json.dumps`. `where` is the value's field, key or position, for errors."""
         cls = type(value)
-        if value is None or (cls in (str, int, bool) and cls in self.forms):
+        if value is None or (cls in (str, int, bool) and cls in self.class_codecs):
             return value
         try:
-            if self.converts and cls not in self.forms and Any not in self.forms:
-                value = self._convert(value)
-            form = self._form_of(value)
-            data = form.dump(value)
+            if self.coerces and cls not in self.class_codecs and Any not in self.class_codecs:
+                value = self._coerce(value)
+            class_codec = self._class_codec_of(value)
+            data = class_codec.dump(value)
         except Unstorable as fault:
             fault.path = fault.path if where is None else f".{where}{fault.path}"
             raise
-        is_the_only_form = len(self.forms) == 1 and self.forms.get(form.cls) is form
-        is_clear = is_the_only_form and not _is_tagged(data) and data is not None
-        return data if is_clear else {TAG: form.name, "value": data}
+        is_the_only_class = len(self.class_codecs) == 1 and self.class_codecs.get(class_codec.cls) is class_codec
+        is_clear = is_the_only_class and not _is_tagged(data) and data is not None
+        return data if is_clear else {TAG: class_codec.name, "value": data}
 
     def load(self, data: Any) -> Any:
         """Raises `ValueError` if the data does not fit, as when the declared type has changed since it was written."""
-        if data is None or (type(data) in JSON_SCALARS and type(data) in self.forms):
+        if data is None or (type(data) in JSON_SCALARS and type(data) in self.class_codecs):
             return data
         if _is_tagged(data):
-            for form in (*self.forms.values(), *BUILT_IN.values()):
-                if form.name == data[TAG]:
-                    return form.load(data["value"])
-            if len(self.forms) > 1:  # to take the first that fits could turn a debit into a credit
+            for class_codec in (*self.class_codecs.values(), *BUILT_IN.values()):
+                if class_codec.name == data[TAG]:
+                    return class_codec.load(data["value"])
+            if len(self.class_codecs) > 1:  # to take the first that fits could turn a debit into a credit
                 raise ValueError(f"It was stored as a {data[TAG]}, which is no longer declared.")
             data = data["value"]
         fault: Exception = ValueError("Its type is not declared.")
         written_as = data.get(CLASS) if isinstance(data, dict) else None  # a deploy may have made this place a union
-        for form in [form for form in self.forms.values() if form.cls.__name__ == written_as] or self.forms.values():
+        for class_codec in [
+            class_codec for class_codec in self.class_codecs.values() if class_codec.cls.__name__ == written_as
+        ] or self.class_codecs.values():
             try:
-                return form.load(data)
+                return class_codec.load(data)
             except (ValueError, TypeError) as error:
                 fault = error
         raise ValueError(str(fault))
 
-    def _convert(self, value: Any) -> Any:
-        for form in self.forms.values():
+    def _coerce(self, value: Any) -> Any:
+        for class_codec in self.class_codecs.values():
             with suppress(ValueError, TypeError, PydanticUserError):
-                converted = form.adapter.validate_python(value)
-                return converted if isinstance(converted, form.cls) else value
-        if any(form.has_own_schema for form in self.forms.values()):
+                converted = class_codec.adapter.validate_python(value)
+                return converted if isinstance(converted, class_codec.cls) else value
+        if any(class_codec.has_own_schema for class_codec in self.class_codecs.values()):
             return value
         raise Unstorable(f"is a {type(value).__name__}, which is not its declared type.")
 
-    def _form_of(self, value: Any) -> "Form":
-        if form := self.forms.get(type(value)):
-            return form
-        undeclared: dict[type, Form] = {object: self.forms[Any]} if Any in self.forms else BUILT_IN
+    def _class_codec_of(self, value: Any) -> "ClassCodec":
+        if class_codec := self.class_codecs.get(type(value)):
+            return class_codec
+        undeclared: dict[type, ClassCodec] = {object: self.class_codecs[Any]} if Any in self.class_codecs else BUILT_IN
         for cls in type(value).__mro__:
-            form = self.forms.get(cls) or undeclared.get(cls)
-            if isinstance(form, Record):
-                raise Unstorable(f"is a {type(value).__name__}, which would be read as a {form.name}. Declare it.")
-            if form:
-                return form
-        for form in self.forms.values():
-            if form.has_own_schema:
-                return form
+            class_codec = self.class_codecs.get(cls) or undeclared.get(cls)
+            if isinstance(class_codec, Record):
+                raise Unstorable(
+                    f"is a {type(value).__name__}, which would be read as a {class_codec.name}. Declare it."
+                )
+            if class_codec:
+                return class_codec
+        for class_codec in self.class_codecs.values():
+            if class_codec.has_own_schema:
+                return class_codec
         raise Unstorable(f"is a {type(value).__name__}, which could not be read back. Declare a type that can.")
 
 
@@ -131,25 +136,25 @@ def without_tags(data: Any) -> Any:
     if _is_tagged(data):
         return without_tags(data["value"])
     if isinstance(data, dict):
-        return {key: without_tags(part) for key, part in data.items() if key not in NOTES}
+        return {key: without_tags(part) for key, part in data.items() if key not in META_KEYS}
     return [without_tags(part) for part in data] if isinstance(data, list) else data
 
 
-class Form:
+class ClassCodec:
     """How one class is written. This one serves any that pydantic can write and read, and checks that it did."""
 
-    def __init__(self, cls: Any, declared: list[Member], converts: bool) -> None:
-        self.cls, self.name, self.declared, self.converts = cls, cls.__name__, declared, converts
+    def __init__(self, cls: Any, declared: list[AllowedType], coerces: bool) -> None:
+        self.cls, self.name, self.declared, self.coerces = cls, cls.__name__, declared, coerces
         # Such a class may stand for others, as `IPvAnyAddress` does for `IPv4Address`.
-        self.has_own_schema = type(self) is Form and hasattr(cls, "__get_pydantic_core_schema__")
+        self.has_own_schema = type(self) is ClassCodec and hasattr(cls, "__get_pydantic_core_schema__")
 
     @cached_property
     def adapter(self) -> TypeAdapter[Any]:
-        member = self.declared[0]
+        allowed_type = self.declared[0]
         try:
-            return TypeAdapter(member.annotation if get_origin(member.annotation) else self.cls)
+            return TypeAdapter(allowed_type.annotation if get_origin(allowed_type.annotation) else self.cls)
         except PydanticUserError:  # only its metadata can tell pydantic about this class
-            return TypeAdapter(member.annotated or self.cls)
+            return TypeAdapter(allowed_type.with_metadata or self.cls)
 
     def dump(self, value: Any) -> Any:
         with suppress(ValueError, TypeError, PydanticUserError):
@@ -168,7 +173,7 @@ def _is_same(one: object, other: object) -> bool:
     return one == other
 
 
-class Untyped(Form):
+class Untyped(ClassCodec):
     """`Any`: it comes back as plain JSON, like the input of a saga with no `input=`."""
 
     def dump(self, value: Any) -> Any:
@@ -181,14 +186,14 @@ class Untyped(Form):
         return data
 
 
-class Float(Form):
+class Float(ClassCodec):
     def dump(self, value: float) -> Any:
         if not math.isfinite(value):
             raise Unstorable(f"is {value}, which JSON cannot hold.")
         return float(value)
 
 
-class Bytes(Form):
+class Bytes(ClassCodec):
     def dump(self, value: bytes) -> Any:
         return value.decode("latin-1")
 
@@ -196,7 +201,7 @@ class Bytes(Form):
         return str.encode(data, "latin-1")
 
 
-class Datetime(Form):
+class Datetime(ClassCodec):
     """With its time zone's name, since "the same time tomorrow" depends on more than today's offset."""
 
     def dump(self, value: datetime | time) -> Any:
@@ -210,10 +215,10 @@ class Datetime(Form):
         return local if local.utcoffset() == moment.utcoffset() else local.replace(fold=1)
 
 
-class Collection(Form):
+class Collection(ClassCodec):
     @cached_property
     def items(self) -> Codec:
-        return Codec((each for member in self.declared for each in member.all_arguments()), self.converts)
+        return Codec((each for allowed_type in self.declared for each in allowed_type.all_arguments()), self.coerces)
 
     def dump(self, value: Iterable[Any]) -> Any:
         return [self.items.dump(item, position) for position, item in enumerate(value)]
@@ -224,20 +229,20 @@ class Collection(Form):
         return self.cls([self.items.load(item) for item in data])
 
 
-class Dictionary(Form):
+class Dictionary(ClassCodec):
     """An object if every key is a string, and otherwise a list of pairs."""
 
-    def __init__(self, cls: Any, declared: list[Member], converts: bool) -> None:
-        super().__init__(cls, declared, converts)
+    def __init__(self, cls: Any, declared: list[AllowedType], coerces: bool) -> None:
+        super().__init__(cls, declared, coerces)
         typed = [each for each in declared if is_typeddict(get_origin(each.annotation) or each.annotation)]
         others = [each for each in declared if each not in typed]
         self.keys = Codec(key for each in others for key in each.argument(0))
-        self.values = Codec((value for each in others for value in each.argument(1)), converts)
-        by_key: dict[str, list[Member]] = defaultdict(self.values.allowed.copy)
+        self.values = Codec((value for each in others for value in each.argument(1)), coerces)
+        by_key: dict[str, list[AllowedType]] = defaultdict(self.values.allowed.copy)
         for each in typed:
             for key, allowed in each.attributes().items():
                 by_key[key] += allowed
-        self.by_key = {key: Codec(allowed, converts) for key, allowed in by_key.items()}
+        self.by_key = {key: Codec(allowed, coerces) for key, allowed in by_key.items()}
 
     def dump(self, value: dict[Any, Any]) -> Any:
         dumped = {key: self.by_key.get(key, self.values).dump(item, key) for key, item in value.items()}
@@ -250,14 +255,14 @@ class Dictionary(Form):
         return self.cls({key: self.by_key.get(key, self.values).load(item) for key, item in pairs})
 
 
-class Record(Form):
+class Record(ClassCodec):
     """A model, a dataclass or a named tuple: an object with a key for each field."""
 
     @cached_property
     def fields(self) -> dict[str, Codec]:
-        converts = not records.has_validators(self.cls)
+        coerces = not records.has_validators(self.cls)
         try:
-            return {name: Codec(allowed, converts) for name, allowed in records.fields(self.declared).items()}
+            return {name: Codec(allowed, coerces) for name, allowed in records.fields(self.declared).items()}
         except NameError as error:
             raise Unstorable(f"is a {self.name}, whose types cannot be found from its module: {error}.") from None
 
@@ -266,7 +271,7 @@ class Record(Form):
         """For the fields that were left unset, which no validator has seen."""
         if records.validates_defaults(self.cls):
             return self.fields
-        return {name: Codec(codec.allowed, converts=True) for name, codec in self.fields.items()}
+        return {name: Codec(codec.allowed, coerces=True) for name, codec in self.fields.items()}
 
     @cached_property
     def attributes(self) -> dict[str, Codec]:
@@ -311,7 +316,7 @@ class Record(Form):
         try:
             new = records.take_apart(self.adapter.validate_python(without_tags(data), by_name=True))
         except Exception as error:  # users' validators expect what a caller gives, so they may raise anything at this
-            only_added = data.keys() - NOTES == kept.fields.keys()
+            only_added = data.keys() - META_KEYS == kept.fields.keys()
             defaults = records.defaults(self.cls, self.fields.keys() - kept.fields.keys(), kept.fields)
             if not only_added or defaults is None:
                 raise ValueError(str(error)) from error
@@ -321,11 +326,11 @@ class Record(Form):
         return records.Parts(fields, unset, new.attributes | kept.attributes)
 
 
-def _form(cls: Any, declared: list[Member], converts: bool = False) -> Form:
-    return FORMS.get(cls, Record if records.is_record(cls) else Form)(cls, declared, converts)
+def _class_codec(cls: Any, declared: list[AllowedType], coerces: bool = False) -> ClassCodec:
+    return CLASS_CODECS.get(cls, Record if records.is_record(cls) else ClassCodec)(cls, declared, coerces)
 
 
-FORMS: dict[Any, type[Form]] = {
+CLASS_CODECS: dict[Any, type[ClassCodec]] = {
     Any: Untyped,
     float: Float,
     bytes: Bytes,
@@ -336,7 +341,7 @@ FORMS: dict[Any, type[Form]] = {
 }
 
 # What may stand anywhere, declared or not: a validator may return another type than its field's.
-BUILT_IN: dict[type, Form] = {
-    cls: _form(cls, [] if cls in (*COLLECTIONS, *MAPPINGS) else members(cls))
+BUILT_IN: dict[type, ClassCodec] = {
+    cls: _class_codec(cls, [] if cls in (*COLLECTIONS, *MAPPINGS) else allowed_types(cls))
     for cls in (*JSON_SCALARS, bytes, Decimal, UUID, datetime, date, time, timedelta, *COLLECTIONS, *MAPPINGS)
 }

@@ -9,7 +9,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from sagas.errors import InvalidValue
 from sagas.serialization import values
-from sagas.serialization.annotations import members
+from sagas.serialization.annotations import allowed_types
 from sagas.serialization.codec import Codec, Unstorable, without_tags
 from sagas.serialization.fingerprint import fingerprint
 from sagas.serialization.instances import invalid_value, with_instances_validated
@@ -27,8 +27,8 @@ class StoredInput(NamedTuple):
         return cls(text, f'{{"json":{text}}}')
 
 
-class UntypedInput:
-    """Any JSON."""
+class InputType:
+    """The input of a saga with no `input=`: any JSON."""
 
     type: Any = None
 
@@ -44,22 +44,22 @@ class UntypedInput:
         """What recognises a repeat of this request, if the stored input might not."""
         return None
 
-    def inherit(self, parent: "UntypedInput", stored: StoredInput) -> StoredInput:
+    def inherit(self, parent: "InputType", stored: StoredInput) -> StoredInput:
         """The input of a child that takes its parent's."""
         return self.dump(values.load(parent.as_json(stored)))
 
     def as_json(self, stored: StoredInput) -> str:
-        return values.wrap(self.read(stored))
+        return values.dump_unchecked(self.read(stored))
 
     def read(self, stored: StoredInput) -> Any:
         return self.load(stored.exact or stored.context, exact=stored.exact is not None)
 
 
-class TypedInput(UntypedInput):
-    """It is validated once, by `start`."""
+class TypedInput(InputType):
+    """The input of a saga with `input=`. It is validated once, by `start`."""
 
     def __init__(self, type: Any) -> None:
-        self.type, self._adapter, self._codec = type, TypeAdapter(type), Codec(members(type))
+        self.type, self._adapter, self._codec = type, TypeAdapter(type), Codec(allowed_types(type))
 
     def dump(self, given: object, *, by_name: bool | None = None) -> StoredInput:
         if values.has_too_many_items(given):
@@ -85,7 +85,7 @@ class TypedInput(UntypedInput):
         return StoredInput(context, exact)
 
     def _is_instance(self, given: object) -> bool:
-        declared = (member.cls for member in self._codec.allowed if not member.has_validator)
+        declared = (allowed_type.cls for allowed_type in self._codec.allowed if not allowed_type.has_validator)
         return type(given) in declared and (isinstance(given, BaseModel) or dataclasses.is_dataclass(given))
 
     def _write_json(self, valid: object) -> str:
@@ -106,7 +106,7 @@ class TypedInput(UntypedInput):
         with suppress(KeyError, ValueError):
             return self._codec.load(stored["typed"])
         # A deploy has added the type or changed it, and it is for the new one to read the old shape.
-        return self._adapter.validate_json(values.wrap(_plain(stored)), by_name=True)
+        return self._adapter.validate_json(values.dump_unchecked(_plain(stored)), by_name=True)
 
     def digest(self, given: object) -> str | None:
         # A default or a validator may make something new of it each time, or no longer accept it.
@@ -114,16 +114,16 @@ class TypedInput(UntypedInput):
             return fingerprint(given)
         return None
 
-    def inherit(self, parent: UntypedInput, stored: StoredInput) -> StoredInput:
+    def inherit(self, parent: InputType, stored: StoredInput) -> StoredInput:
         if parent.type == self.type:
             return stored
         if self._is_instance(value := parent.read(stored)):  # its JSON would not say which member of a union it is
             return self.dump(value)
         text = parent.as_json(stored)
         own = self.dump(values.load(text), by_name=True)
-        if isinstance(parent, TypedInput):
-            for field in _changed(text, own.context) & parent._changed_by_validating(text):
-                raise InvalidValue(f"input.{field} would be converted a second time. Give the Child an input=.")
+        already_converted = parent._changed_by_validating(text) if isinstance(parent, TypedInput) else set()
+        if twice := _changed(text, own.context) & already_converted:
+            raise InvalidValue(f"input.{min(twice)} would be converted a second time. Give the Child an input=.")
         return own
 
     def as_json(self, stored: StoredInput) -> str:
@@ -142,7 +142,7 @@ def _plain(stored: dict[str, Any]) -> Any:
 
 
 def _changed(before: str, after: str) -> set[str]:
-    """The fields of one JSON value that the other has otherwise."""
+    """The fields that differ between two JSON values."""
     old, new = values.load(before), values.load(after)
     if not isinstance(old, dict):
         return set() if old == new else {"value"}

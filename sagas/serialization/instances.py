@@ -15,7 +15,7 @@ from sagas.serialization import records, values
 from sagas.serialization.fingerprint import fingerprint
 from sagas.serialization.text import clean
 
-CHANGES = "changes each time that it is validated. Give a dict, not an instance."
+CHANGES_EACH_TIME = "changes each time that it is validated. Give a dict, not an instance."
 
 
 def invalid_value(error: ValidationError, path: str) -> InvalidValue:
@@ -35,7 +35,7 @@ def with_instances_validated(given: Any, path: str, depth: int = 0) -> Any:
     if cls is dict:
         return {key: with_instances_validated(item, f"{path}.{key}", depth + 1) for key, item in given.items()}
     if isinstance(given, BaseModel) and _changes_again(given):
-        raise InvalidValue(clean(f"{path} {CHANGES}"))
+        raise InvalidValue(clean(f"{path} {CHANGES_EACH_TIME}"))
     if not (dataclasses.is_dataclass(cls) and (adapter := _dataclass_adapter(cls))):
         return given
     parts = records.take_apart(given)
@@ -51,7 +51,7 @@ def with_instances_validated(given: Any, path: str, depth: int = 0) -> Any:
         return given
     for name in once:
         if once[name] != twice[name]:  # it may have come from `ctx.input`, and so have been validated already
-            raise InvalidValue(clean(f"{path}.{name} {CHANGES}"))
+            raise InvalidValue(clean(f"{path}.{name} {CHANGES_EACH_TIME}"))
     return records.put_together(cls, parts._replace(fields=once))
 
 

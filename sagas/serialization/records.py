@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
-from sagas.serialization.annotations import Member, members
+from sagas.serialization.annotations import AllowedType, allowed_types
 
 EXTRA = "*"  # stands for the name of any attribute that a model with `extra="allow"` was given
 
@@ -50,27 +50,27 @@ def _field_names(cls: Any) -> list[str]:
     return list(cls._fields) if _is_named_tuple(cls) else [field.name for field in dataclasses.fields(cls)]
 
 
-def fields(declared: list[Member]) -> dict[str, list[Member]]:
+def fields(declared: list[AllowedType]) -> dict[str, list[AllowedType]]:
     """What each field allows. A generic class may be declared several times, with other arguments."""
     cls = declared[0].cls
     if issubclass(cls, BaseModel):
         cls.model_rebuild(raise_errors=False)  # it may name a class that was defined after it
-        return {name: members(field.rebuild_annotation()) for name, field in cls.model_fields.items()}
-    allowed: dict[str, list[Member]] = defaultdict(list)
-    for member in declared:
-        hints = member.attributes()
+        return {name: allowed_types(field.rebuild_annotation()) for name, field in cls.model_fields.items()}
+    allowed: dict[str, list[AllowedType]] = defaultdict(list)
+    for allowed_type in declared:
+        hints = allowed_type.attributes()
         for name in _field_names(cls):
-            allowed[name] += hints.get(name) or members(Any)
+            allowed[name] += hints.get(name) or allowed_types(Any)
     return dict(allowed)
 
 
-def attributes(declared: list[Member]) -> dict[str, list[Member]]:
+def attributes(declared: list[AllowedType]) -> dict[str, list[AllowedType]]:
     allowed = {}
     with suppress(NameError):  # a name that is imported only for the type checker
         allowed = declared[0].attributes()
     if issubclass(declared[0].cls, BaseModel) and declared[0].cls.model_config.get("extra") == "allow":
         extra = allowed.get("__pydantic_extra__")
-        allowed[EXTRA] = extra[0].argument(1) if extra else members(Any)
+        allowed[EXTRA] = extra[0].argument(1) if extra else allowed_types(Any)
     return allowed
 
 

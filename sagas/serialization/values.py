@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 200  # the limit of pydantic's parser, which checks it
-SUSPECT = (b"\\u0000", b'"**********"')  # NUL, which PostgreSQL refuses, and pydantic's mask over a secret
+UNSTORABLE_MARKERS = (b"\\u0000", b'"**********"')  # NUL, which PostgreSQL refuses, and pydantic's mask over a secret
 
 
 def dump(value: object, what: str) -> str:
@@ -41,12 +41,12 @@ def checked(encoded: bytes, value: object, what: str) -> str:
         parsed = from_json(encoded, allow_inf_nan=False)
     except ValueError as error:
         raise InvalidValue(_fault(value, what) or f"{what} cannot be stored: {error}") from None
-    if any(mark in encoded for mark in SUSPECT) and (fault := _fault(value, what)):
+    if any(mark in encoded for mark in UNSTORABLE_MARKERS) and (fault := _fault(value, what)):
         raise InvalidValue(fault)
     if type(value) in (dict, list) and value == parsed:  # it is plain JSON already
         return encoded.decode()
     if isinstance(parsed, dict | list):
-        _match(value, parsed, what)
+        _check_keys_and_sort_sets(value, parsed, what)
         encoded = to_json(parsed)
     return encoded.decode()
 
@@ -67,12 +67,12 @@ def load(text: str) -> Any:
     return json.loads(text)
 
 
-def wrap(envelope: object) -> str:
+def dump_unchecked(envelope: object) -> str:
     """Return the JSON of values that were accepted before, in the engine's own lists and objects. No limit applies."""
     return json.dumps(envelope, ensure_ascii=False, separators=(",", ":"))
 
 
-def _match(value: object, parsed: Any, path: str) -> None:
+def _check_keys_and_sort_sets(value: object, parsed: Any, path: str) -> None:
     """Compare a value with its JSON. Refuse keys that have merged, and sort sets, whose order differs by process."""
     if isinstance(value, RootModel):
         value = value.root
@@ -87,7 +87,7 @@ def _match(value: object, parsed: Any, path: str) -> None:
         pairs = ((key, part, parsed[key]) for key, part in _fields(value).items() if key in parsed)
     for key, part, parsed_part in pairs:
         if isinstance(parsed_part, dict | list):
-            _match(part, parsed_part, f"{path}[{clean(repr(key), 60)}]")
+            _check_keys_and_sort_sets(part, parsed_part, f"{path}[{clean(repr(key), 60)}]")
     if isinstance(parsed, list) and isinstance(value, Set):
         parsed.sort(key=lambda item: (item, b"") if isinstance(item, int | float) else (float("inf"), to_json(item)))
 

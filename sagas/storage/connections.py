@@ -31,12 +31,12 @@ def retry_through_outage(work: Callable[[], T], may_repeat: Callable[[], bool] =
             in_a_transaction = any(backend.in_atomic_block() for backend in backends_in_use())
             if in_a_transaction or time.monotonic() > until or not may_repeat():
                 raise
-            close_idle()
+            close_all_outside_transactions()
             time.sleep(pause)
             pause = 0.25
 
 
-def close_idle() -> None:
+def close_all_outside_transactions() -> None:
     for backend in _idle():
         backend.connection.close()
 
@@ -46,7 +46,7 @@ def close_stale() -> None:
     global _closed_at
     if time.monotonic() - _closed_at > MAX_AGE:
         _closed_at = time.monotonic()
-        close_idle()
+        close_all_outside_transactions()
     for backend in _idle():
         if backend.was_closed_by_server() or not transaction.get_autocommit(backend.alias):
             backend.connection.close()

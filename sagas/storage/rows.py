@@ -10,7 +10,7 @@ from sagas.core.phases import IN_A_QUEUE
 from sagas.core.plan import Plan
 from sagas.core.progress import Progress
 
-LOOK_AGAIN = 2.0  # seconds until the sweep does what the process that wrote the row should have done at once
+SWEEP_FOLLOW_UP = 2.0  # seconds until the sweep does what the process that wrote the row should have done at once
 ENTRY_COLUMNS = tuple(each.name for each in fields(Entry))
 
 
@@ -42,9 +42,9 @@ class SagaRow:
     results: dict[str, str] = field(default_factory=dict)  # those that this process wrote, as JSON
 
     @property
-    def origin(self) -> UUID:
+    def acts_for(self) -> UUID:
         """The saga whose results and action keys this one's steps see. It is another only for a late effect."""
-        return UUID(self.progress.origin) if self.progress.origin else self.id
+        return UUID(self.progress.late_effect_of) if self.progress.late_effect_of else self.id
 
 
 class RowUpdate(NamedTuple):
@@ -67,12 +67,12 @@ def derived_columns(progress: Progress, now: float) -> dict[str, Any]:
             queued.append((call.due, call.queue))
         elif call.due is not None:
             timers.append(call.due)
-    if progress.deadline is not None and progress.can_turn_back:
+    if progress.deadline is not None and progress.can_be_undone:
         timers.append(progress.deadline)
     queued_at, queue = min(queued, default=(None, ""))
     waits_in_several_queues = any(other != queue for _, other in queued)  # and the row can name only one
     if progress.pending_notification or waits_in_several_queues:
-        timers.append(now + LOOK_AGAIN)
+        timers.append(now + SWEEP_FOLLOW_UP)
     return {
         "format_version": formats.CURRENT,
         "progress": formats.dump_progress(progress),
@@ -86,4 +86,4 @@ def derived_columns(progress: Progress, now: float) -> dict[str, Any]:
     }
 
 
-DERIVED_COLUMNS = tuple(derived_columns(Progress([]), 0))
+DERIVED_COLUMNS = tuple(derived_columns(Progress(calls=[]), now=0).keys())

@@ -40,7 +40,7 @@ SELECT_WITH_INPUT = f"SELECT {', '.join(Columns._fields)}, {INPUT} FROM saga_ins
 
 
 def read(saga_id: UUID, *, with_input: bool = False) -> SagaRow:
-    """It takes no lock: the write that follows is guarded by the version. Raises `DoesNotExist` or `UnreadableSaga`."""
+    """Read one row, with no lock: the version guards the next write. Raises `DoesNotExist` or `UnreadableSaga`."""
     found = backend_for().fetch(f"{SELECT_WITH_INPUT if with_input else SELECT} WHERE id = %s", [saga_id.hex])
     if not found:
         raise SagaInstance.DoesNotExist(f"There is no saga {saga_id}.")
@@ -48,7 +48,7 @@ def read(saga_id: UUID, *, with_input: bool = False) -> SagaRow:
 
 
 def read_many(saga_ids: Sequence[UUID], *, with_input: bool = False) -> dict[UUID, SagaRow]:
-    """In one statement. Rows that are missing or unreadable are left out."""
+    """Read them in one statement. Rows that are missing or unreadable are left out."""
     rows = {}
     for found in backend_for().fetch_sagas(SELECT_WITH_INPUT if with_input else SELECT, saga_ids):
         with suppress(UnreadableSaga):
@@ -118,14 +118,14 @@ def insert(row: SagaRow, decision: Decision, written_once: dict[str, Any]) -> tu
     return _as_written(row, decision, derived, version=0), columns
 
 
-def write(decided: Sequence[tuple[SagaRow, Decision]], *, visiting: bool = False) -> list[SagaRow | None]:
+def write(decided: Sequence[tuple[SagaRow, Decision]], *, by_sweep: bool = False) -> list[SagaRow | None]:
     """Store each decision with its history, all in one write. Return each new row, or None where it had changed.
 
-    A decision that changes nothing is not written, except when the sweep is `visiting`: that puts off its next visit.
+    A decision that changes nothing is written only `by_sweep`, which has to move `due_at` forward.
     The sweep, and a write that several sagas share, never wait for a row that someone has locked: it counts as changed.
     """
-    updates = {row.id: update for row, decision in decided if (update := _update(row, decision, visiting))}
-    skip_locked = visiting or len(updates) > 1
+    updates = {row.id: update for row, decision in decided if (update := _update(row, decision, by_sweep))}
+    skip_locked = by_sweep or len(updates) > 1
     written = backend_for().update_sagas(list(updates.values()), skip_locked=skip_locked) if updates else set()
     rows: list[SagaRow | None] = []
     for row, decision in decided:
@@ -136,9 +136,9 @@ def write(decided: Sequence[tuple[SagaRow, Decision]], *, visiting: bool = False
     return rows
 
 
-def _update(row: SagaRow, decision: Decision, visiting: bool) -> RowUpdate | None:
+def _update(row: SagaRow, decision: Decision, by_sweep: bool) -> RowUpdate | None:
     progress, columns = decision.progress, derived_columns(decision.progress, decision.now)
-    if columns["progress"] == row.progress_text and not (decision.entries or visiting):
+    if columns["progress"] == row.progress_text and not (decision.entries or by_sweep):
         return None
     only_puts_off_the_timer = row.due_at and columns["due_at"] and decision.now < row.due_at <= columns["due_at"]
     if only_puts_off_the_timer and columns["is_running"]:

@@ -7,7 +7,7 @@ from django import template
 from django.utils import timezone
 from django.utils.html import format_html
 
-from sagas.console import facts, words
+from sagas.console import saga_data, words
 from sagas.core.durations import in_words
 
 register = template.Library()
@@ -21,9 +21,9 @@ TONES = {
 }
 TONE_OF = {word: tone for tone, listed in TONES.items() for word in listed}
 
-register.filter("span", in_words)
-register.filter("current", facts.current)
-register.filter("idempotency_keys", facts.keys)
+register.filter("duration", in_words)
+register.filter("open_calls", saga_data.open_calls)
+register.filter("idempotency_keys", saga_data.keys)
 
 
 @register.filter

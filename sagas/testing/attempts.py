@@ -15,7 +15,7 @@ from sagas.core.triggers import ClaimNext
 from sagas.definition.steps import Remote
 from sagas.errors import Reject
 from sagas.execution import remote
-from sagas.execution.apply import submit
+from sagas.execution.apply import apply_and_send
 from sagas.execution.attempt import Attempt
 from sagas.execution.executor import Executor
 from sagas.execution.failures import failure_from
@@ -24,12 +24,12 @@ from sagas.serialization import values
 from sagas.storage.connections import check_can_commit
 from sagas.testing.databases import Databases
 from sagas.testing.django_internals import Hook
-from sagas.testing.faults import ATOMIC_WORDS, PLAIN_WORDS, Crash, Fault, Mishap
+from sagas.testing.faults import ATOMIC_WORDS, PLAIN_WORDS, Crash, Fault, FaultKind
 
 logger = logging.getLogger("sagas")
 
 
-class Surroundings(Protocol):
+class WorldProtocol(Protocol):
     """What an attempt needs of the `World` that it runs in."""
 
     stubs: dict[str, Any]
@@ -38,18 +38,18 @@ class Surroundings(Protocol):
     calls: list[str]
     working: list["SimulatedAttempt"]
 
-    def site(self, link: Link) -> str: ...
+    def location(self, link: Link) -> str: ...
     def title(self, link: Link, name: str) -> str: ...
     def fault_for(self, simulated: "SimulatedAttempt") -> Fault: ...
     def ran(self, simulated: "SimulatedAttempt", argument: object) -> None: ...
     def hold(self, simulated: "SimulatedAttempt", work: Callable[[], object]) -> None: ...
     def reply(self, simulated: "SimulatedAttempt", work: Callable[[], object]) -> None: ...
-    def commit(self, chains: Sequence[Chain] = (), after: "SimulatedAttempt | None" = None) -> None: ...
+    def after_commit(self, chains: Sequence[Chain] = (), after: "SimulatedAttempt | None" = None) -> None: ...
     def run_hooks(self, hooks: Sequence[Hook], *, strict: bool) -> None: ...
     def die(self) -> None: ...
 
 
-def names(node: Node, function: object, undo: bool, steps: Container[str]) -> Iterator[str]:
+def aliases_of(node: Node, function: object, undo: bool, steps: Container[str]) -> Iterator[str]:
     """What a test may call this direction of a step. The first is what the kit calls it.
 
     The name of one of the saga's `steps` means that step's action, and never a compensation.
@@ -68,62 +68,62 @@ def names(node: Node, function: object, undo: bool, steps: Container[str]) -> It
 class SimulatedAttempt:
     """One attempt, from its claim to its report."""
 
-    def __init__(self, world: Surroundings, attempt: Attempt) -> None:
+    def __init__(self, world: WorldProtocol, attempt: Attempt) -> None:
         self.world, self.attempt, self.fault = world, attempt, Fault()
         self.runs_users_function = (
             attempt.node.rules.runs_users_function and attempt.call.phase is not Phase.CLEANING_UP
         )
         self.is_remote = self.runs_users_function and isinstance(attempt.function, Remote)
-        self.names = list(names(attempt.node, attempt.function, attempt.call.undo, attempt.row.plan.index))
-        self.site = world.site(attempt.link)
+        self.names = list(aliases_of(attempt.node, attempt.function, attempt.call.undo, attempt.row.plan.index))
+        self.location = world.location(attempt.link)
         self.title = world.title(attempt.link, self.names[0])
-        self.ran = False
+        self.function_has_run = False
         self.result: object = None
         self.error: Exception | None = None
         self._events: list[Any] = []
 
-    def words(self, mishap: Mishap) -> str:
-        return f"{self.title} {(ATOMIC_WORDS if self.attempt.database else PLAIN_WORDS)[mishap]}"
+    def words(self, kind: FaultKind) -> str:
+        return f"{self.title} {(ATOMIC_WORDS if self.attempt.database else PLAIN_WORDS)[kind]}"
 
-    def begin(self, work: Callable[[], None]) -> None:
+    def start_with_fault(self, work: Callable[[], None]) -> None:
         self.fault = self.world.fault_for(self)
-        if self.fault.mishap in (Mishap.LATE_EFFECT, Mishap.UNREPORTED):
+        if self.fault.kind in (FaultKind.LATE_EFFECT, FaultKind.UNREPORTED):
             self.world.hold(self, work)
-        elif self.fault.mishap is not Mishap.CRASH_BEFORE:
+        elif self.fault.kind is not FaultKind.CRASH_BEFORE:
             work()
 
-    def work(self) -> None:
+    def run_as_worker(self) -> None:
         """Be the worker."""
         self.world.working.append(self)
         try:
-            outcome = Executor(self.attempt, self._at_checkpoint).run()
+            next_actions = Executor(self.attempt, self._at_checkpoint).run()
         except Crash:
             self.world.die()
         else:
-            self.world.commit(outcome.chains, after=self)
+            self.world.after_commit(next_actions.chains, after=self)
         finally:
             self.world.working.pop()
 
     def _at_checkpoint(self) -> ClaimNext | None:
-        """The executor asks for the next claim after a barrier's commit, and before its own: the worst time to die."""
+        """The executor's `claim_next` serves as a hook, to crash just before the checkpoint."""
         if self._dies:
             self._die()
         return None
 
-    def perform(self, function: Callable[[Any], object], argument: object) -> object:
+    def intercept_call(self, function: Callable[[Any], object], argument: object) -> object:
         """Stand between the engine and the user's function."""
-        mishap, call = self.fault.mishap, self.attempt.call
-        if self.ran:  # this is the late answer
+        kind, call = self.fault.kind, self.attempt.call
+        if self.function_has_run:  # this is the late answer
             self.attempt.events = self._events
-        elif mishap is not Mishap.ERROR_BEFORE:
-            self._run(self._stub(function), argument)
-            if mishap is Mishap.LATE_RESULT and self.attempt.database:
+        elif kind is not FaultKind.ERROR_BEFORE:
+            self._call_function(self._stub(function), argument)
+            if kind is FaultKind.LATE_RESULT and self.attempt.database:
                 self.world.clock = max(self.world.clock, call.due or 0)
-            elif mishap is Mishap.LATE_RESULT and not self.is_remote:
+            elif kind is FaultKind.LATE_RESULT and not self.is_remote:
                 self._events = self.attempt.events
-                self.world.hold(self, self.work)
+                self.world.hold(self, self.run_as_worker)
                 self._die()
-        if mishap in (Mishap.ERROR_BEFORE, Mishap.ERROR_AFTER):
+        if kind in (FaultKind.ERROR_BEFORE, FaultKind.ERROR_AFTER):
             raise self.fault.exception()
         if self._dies and (self.error or self.is_remote):
             self._die()
@@ -131,26 +131,26 @@ class SimulatedAttempt:
             raise self.error
         return self.result
 
-    def serve(self, kwargs: dict[str, Any]) -> None:
+    def run_as_remote(self, kwargs: dict[str, Any]) -> None:
         """Be the other service."""
-        if not any(name in self.world.stubs for name in self.names) and self.fault.mishap is not Mishap.ERROR_BEFORE:
+        if not any(name in self.world.stubs for name in self.names) and self.fault.kind is not FaultKind.ERROR_BEFORE:
             raise LookupError(f'"{self.names[0]}" is Remote, so a test must answer for it: give it one of the stubs=.')
         context: Any = self.attempt.context()
         context.kwargs = kwargs
         saga, call = self.attempt.row.id, self.attempt.call
         reply: Callable[[], object]
         try:
-            result = values.load(values.dump(self.perform(self.attempt.function, context), "result"))
+            result = values.load(values.dump(self.intercept_call(self.attempt.function, context), "result"))
         except Crash:
             return
         except Reject as refusal:  # as if reject_if had said so
-            reply = partial(submit, saga, failure_from(call.claim.token, refusal))
+            reply = partial(apply_and_send, saga, failure_from(call.claim.token, refusal))
         except Exception:
             logger.exception("The stub of %s raised.", self.title)  # a reply does not carry the error
             reply = partial(remote.reply_error, saga, call.claim.token, self.attempt.function.task)
         else:
             reply = partial(remote.reply, saga, self.attempt.node.name, call.undo, call.claim.token, result)
-        if self.fault.mishap is Mishap.LATE_RESULT:
+        if self.fault.kind is FaultKind.LATE_RESULT:
             self.world.hold(self, reply)
         else:
             self.world.reply(self, reply)
@@ -161,9 +161,9 @@ class SimulatedAttempt:
             return lambda context: stub(**context.kwargs)
         return stub if callable(stub) else lambda context: stub
 
-    def _run(self, function: Callable[[Any], object], argument: object) -> None:
+    def _call_function(self, function: Callable[[Any], object], argument: object) -> None:
         plain, databases = not self.attempt.database, self.world.databases_in_use
-        self.ran = True
+        self.function_has_run = True
         if not self.attempt.node.rules.guards_next:
             self.world.calls.append(self.names[0])
         try:
@@ -183,7 +183,7 @@ class SimulatedAttempt:
 
     @property
     def _dies(self) -> bool:
-        return self.fault.mishap in (Mishap.CRASH_AFTER, Mishap.UNREPORTED)
+        return self.fault.kind in (FaultKind.CRASH_AFTER, FaultKind.UNREPORTED)
 
     def _die(self) -> NoReturn:
         raise Crash

@@ -18,6 +18,8 @@ from sagas.testing.django_internals import Hook, atomic_depth, atomic_of_a_test,
 
 
 class Databases:
+    """The databases that a test may use."""
+
     def __init__(self) -> None:
         # Hooks from before are not ours to run: those of `setUpTestData` would fire in a class's first test only.
         self._earlier = {id(hook): hook for each in connections.all() for hook in pending_hooks(each)}
@@ -73,7 +75,7 @@ def _is_allowed(connection: Any) -> bool:
         return False
     try:
         connection.cursor().close()
-    except (AssertionError, ImproperlyConfigured, Error):  # Django's test cases forbid a database with the first
+    except (AssertionError, ImproperlyConfigured, Error):  # a test case forbids one by raising AssertionError
         return False
     return True
 
@@ -91,7 +93,7 @@ def _execute_alone(
         return execute(sql, params, many, context)
 
 
-# Raw SQL, because a search asks these many thousands of times, and the ORM takes ten times as long to.
+# Raw SQL, because a search asks these many thousands of times, and the ORM takes ten times as long.
 
 
 def rows_where(condition: str) -> list[SagaRow]:

@@ -12,7 +12,7 @@ class Crash(BaseException):
     """Passes through the engine as a killed process does: nothing is recorded."""
 
 
-class Mishap(StrEnum):
+class FaultKind(StrEnum):
     NONE = ""
     ERROR_AFTER = "error-after"
     ERROR_BEFORE = "error-before"
@@ -25,7 +25,7 @@ class Mishap(StrEnum):
 
 @dataclass(frozen=True)
 class Fault:
-    mishap: Mishap = Mishap.NONE
+    kind: FaultKind = FaultKind.NONE
     error: BaseException | None = None
 
     def exception(self) -> BaseException:
@@ -33,17 +33,17 @@ class Fault:
 
 
 PLAIN_WORDS = {
-    Mishap.ERROR_AFTER: "took effect, then its reply was lost",
-    Mishap.ERROR_BEFORE: "failed before it took effect",
-    Mishap.CRASH_AFTER: "took effect, then its worker died",
-    Mishap.CRASH_BEFORE: "never ran, because its worker died",
-    Mishap.LATE_RESULT: "took effect, but answered only after its timeout",
-    Mishap.LATE_EFFECT: "hung past its timeout, and took effect later",
-    Mishap.UNREPORTED: "hung past its timeout, took effect later, and never answered",
+    FaultKind.ERROR_AFTER: "took effect, then its reply was lost",
+    FaultKind.ERROR_BEFORE: "failed before it took effect",
+    FaultKind.CRASH_AFTER: "took effect, then its worker died",
+    FaultKind.CRASH_BEFORE: "never ran, because its worker died",
+    FaultKind.LATE_RESULT: "took effect, but answered only after its timeout",
+    FaultKind.LATE_EFFECT: "hung past its timeout, and took effect later",
+    FaultKind.UNREPORTED: "hung past its timeout, took effect later, and never answered",
 }
 ATOMIC_WORDS = {
     **PLAIN_WORDS,
-    Mishap.ERROR_AFTER: "ran, then an error rolled its transaction back",
-    Mishap.CRASH_AFTER: "ran, then its worker died before the checkpoint",
-    Mishap.LATE_RESULT: "ran past its timeout, so its transaction was rolled back",
+    FaultKind.ERROR_AFTER: "ran, then an error rolled its transaction back",
+    FaultKind.CRASH_AFTER: "ran, then its worker died before the checkpoint",
+    FaultKind.LATE_RESULT: "ran past its timeout, so its transaction was rolled back",
 }

@@ -16,9 +16,9 @@ from sagas.definition.registry import registry
 from sagas.execution import runtime
 from sagas.storage.times import to_datetime
 from sagas.testing import story
-from sagas.testing.attempts import names
+from sagas.testing.attempts import aliases_of
 from sagas.testing.databases import Databases
-from sagas.testing.faults import Fault, Mishap
+from sagas.testing.faults import Fault, FaultKind
 from sagas.testing.world import Job, PlantedFault, World
 
 When = Literal["before", "after"]
@@ -110,7 +110,7 @@ class Harness:
         It is for what the world does on its own: a signal, a webhook, a customer's second request.
         """
         name = name or getattr(act, "__name__", "").replace("<lambda>", "") or "the scenario's act"
-        self._world.outside.append(
+        self._world.test_actions.append(
             Job(re.sub(r"[^\w. -]", "", name).strip() or "act", name, lambda: functions.call(act))
         )
 
@@ -120,7 +120,7 @@ class Harness:
         if when not in ("before", "after"):
             raise ValueError(f'when must be "before" or "after", not {when!r}.')
         name = f"undo {step}" if compensation else step
-        self._world.planted_faults.append(PlantedFault(name, Fault(Mishap(f"{what}-{when}"), error), times))
+        self._world.planted_faults.append(PlantedFault(name, Fault(FaultKind(f"{what}-{when}"), error), times))
 
     @contextmanager
     def _driving(self) -> Iterator[World]:
@@ -133,7 +133,7 @@ class Harness:
                 hint = "".join(f' Did you mean "{near}"?' for near in get_close_matches(name, [*_known_names()], 1))
                 raise LookupError(f'No saga has a step or a compensation named "{name}".{hint}')
             self._checked.add(name)
-        world.may_have_lost = True  # sagas may have been started before this harness, or wait for a deploy
+        world.may_have_lost_messages = True  # sagas may have been started before this harness, or wait for a deploy
         yield world
         world.refresh()
 
@@ -142,6 +142,6 @@ def _known_names() -> Iterator[str]:
     for saga in reversed(registry.values()):
         for code in saga.code.values():
             if code.node.rules.runs_users_function:
-                yield from names(code.node, code.action, False, saga.code)
+                yield from aliases_of(code.node, code.action, False, saga.code)
                 if code.undo:
-                    yield from names(code.node, code.undo, True, saga.code)
+                    yield from aliases_of(code.node, code.undo, True, saga.code)

@@ -38,7 +38,7 @@ class Operator:
         row, call = simulated.attempt.row, simulated.attempt.call
         self._results[_key(row, call), call.key_version] = simulated.result
 
-    def attend(self, rows: Sequence[SagaRow]) -> tuple[SagaRow, str] | None:
+    def fix_one(self, rows: Sequence[SagaRow]) -> tuple[SagaRow, str] | None:
         """See to one call that faults left stuck, and say what was done. One stuck by itself is the saga's bug."""
         for row in rows:
             for call in row.progress.calls:

@@ -16,9 +16,9 @@ from sagas.models import SagaInstance
 from sagas.serialization.text import error_summary
 from sagas.testing import story
 from sagas.testing.databases import Databases
-from sagas.testing.faults import Mishap
+from sagas.testing.faults import FaultKind
 from sagas.testing.harness import Harness
-from sagas.testing.trial import KINDS, Choice, Trial, open_rows
+from sagas.testing.trial import KINDS, Placement, Trial, open_rows
 
 T = TypeVar("T")
 
@@ -69,23 +69,25 @@ def explore(
     left_out = {without} if isinstance(without, str) else set(without)
     if unknown := left_out - KINDS:
         raise ValueError(f"There is no fault called {min(unknown)!r}. There are: {', '.join(sorted(KINDS))}.")
-    kinds = KINDS - left_out - (set() if unreported else {Mishap.UNREPORTED})
+    kinds = KINDS - left_out - (set() if unreported else {FaultKind.UNREPORTED})
 
     report, began = Report(depth), time.monotonic()
     first = () if replay is None else _parse(replay)
-    waiting: deque[tuple[Choice, ...]] = deque([first])
-    seen: set[tuple[int, Choice]] = set()
+    waiting: deque[tuple[Placement, ...]] = deque([first])
+    seen: set[tuple[int, Placement]] = set()
     with _quiet():
         while waiting:
             choices = waiting.popleft()
             more = kinds if replay is None and len(choices) < depth else ()
             trial, fingerprint = _run(scenario, check, stubs, choices, more)
             report.runs += 1
-            if trial.pending and replay is not None:
-                raise ValueError(f"The scenario never comes to {_spell(trial.pending.items())!r}. Explore it afresh.")
-            if trial.pending:
+            if trial.unplaced and replay is not None:
+                raise ValueError(
+                    f"The scenario never comes to {_format_replay(trial.unplaced.items())!r}. Explore it afresh."
+                )
+            if trial.unplaced:
                 report.cut_short = "The scenario differs from run to run, so some faults were never placed."
-            for offer in trial.offers:
+            for offer in trial.next_placements:
                 # A fault that changed nothing, or the same as another did, need not be combined with the rest again.
                 if (fingerprint, offer) in seen:
                     continue
@@ -106,7 +108,7 @@ def _run(
     scenario: Callable[[Harness], T],
     check: Callable[[T], object],
     stubs: Mapping[str, Any] | None,
-    choices: tuple[Choice, ...],
+    choices: tuple[Placement, ...],
     kinds: Collection[str],
 ) -> tuple[Trial, int]:
     databases, harness = Databases(), Harness(stubs)
@@ -114,10 +116,11 @@ def _run(
     with databases.rolled_back(), harness._within(trial):
         stage = "The scenario raised"
         try:
-            made = functions.finished(scenario(harness), scenario, any_value=True)
+            made = functions.require_body_ran(scenario(harness), scenario)
             harness.finish()
             if not (problem := _unfinished() if open_rows() else ""):
-                fingerprint, stage = trial.fingerprint() if kinds else 0, "The check failed with"
+                fingerprint = trial.fingerprint() if kinds else 0
+                stage = "The check failed with"
                 if functions.call(check, made) is not False:
                     return trial, fingerprint
                 problem = "The check returned False."
@@ -139,21 +142,21 @@ def _unfinished() -> str:
     return f"{sagas[0].type} never ends: it stays {sagas[0].state}."
 
 
-def _explain(problem: str, trial: Trial, choices: tuple[Choice, ...]) -> str:
+def _explain(problem: str, trial: Trial, choices: tuple[Placement, ...]) -> str:
     count = len(trial.faults)
     lines = [problem, "", f"It takes {count} fault{'s' * (count > 1)}:" if count else "It takes no fault at all."]
     lines += [f"  {number}. {words}" for number, words in enumerate(trial.faults, 1)]
     lines += ["What happened:", *(f"  {line}" for line in story.condensed(trial.story))]
     with suppress(Error):  # the scenario may have spoilt the transaction
         lines.append(story.histories())
-    return "\n".join([*lines, f'To run only this case, pass replay="{_spell(choices)}"'])
+    return "\n".join([*lines, f'To run only this case, pass replay="{_format_replay(choices)}"'])
 
 
-def _spell(choices: Iterable[Choice]) -> str:
+def _format_replay(choices: Iterable[Placement]) -> str:
     return "; ".join(f"{fault} @ {point}" for point, fault in choices) or "clean"
 
 
-def _parse(replay: str) -> tuple[Choice, ...]:
+def _parse(replay: str) -> tuple[Placement, ...]:
     parts = [part.split("@") for part in replay.split(";") if part.strip() not in ("", "clean")]
     if any(len(part) != 2 for part in parts):
         raise ValueError(f"replay= takes the string that a failure ends with, not {replay!r}.")

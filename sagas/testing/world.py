@@ -18,7 +18,7 @@ from sagas.core.plan import CONDITION_SUFFIX, LOCK
 from sagas.core.triggers import Claimant, Tick
 from sagas.events.relay import relay_leftovers
 from sagas.execution import executor, outbox, remote
-from sagas.execution.apply import submit
+from sagas.execution.apply import apply_and_send
 from sagas.execution.links import Chain, Link
 from sagas.execution.runtime import RemoteTask, Runtime
 from sagas.models import SagaInstance
@@ -40,7 +40,7 @@ _random = random.SystemRandom()
 class Job:
     """Something on its way: a step's message, a remote task, its reply, or an act of the test's."""
 
-    site: str
+    location: str  # names it alike in every run, such as "checkout/charge_card"
     title: str
     work: Callable[[], object]
     link: Link | None = None
@@ -55,17 +55,19 @@ class PlantedFault:
 
 
 class World(Runtime):
+    """It queues each message as a `Job`, and does the jobs one at a time when the test says to run."""
+
     def __init__(self, stubs: dict[str, Any], databases: Databases) -> None:
         self.stubs, self.databases_in_use = stubs, databases
         self.clock = float(math.ceil(time.time()))
         self.jobs: deque[Job] = deque()
-        self.outside: deque[Job] = deque()  # the test's own acts, for when nothing else is due
-        self.held: list[Job] = []  # attempts that are hanging
+        self.test_actions: deque[Job] = deque()  # the test's own acts, for when nothing else is due
+        self.hanging: list[Job] = []  # attempts that are hanging
         self.working: list[SimulatedAttempt] = []
         self.planted_faults: list[PlantedFault] = []
         self.calls: list[str] = []
         self.instances: list[weakref.ref[SagaInstance]] = []
-        self.may_have_lost = True
+        self.may_have_lost_messages = True
         self._labels: dict[str, str] = {}
         self._types: Counter[str] = Counter()
 
@@ -77,18 +79,18 @@ class World(Runtime):
     def send(self, chains: Sequence[Chain]) -> None:
         for link, *_ in chains:  # each checkpoint says again what is due, so a chain's later links are not needed
             title = self.title(link, f"undo {link.step}" if link.undo else link.step)
-            self.jobs.append(Job(self.site(link), title, partial(self._deliver, link), link))
+            self.jobs.append(Job(self.location(link), title, partial(self._deliver, link), link))
 
     def send_remote(self, task: RemoteTask) -> None:
         simulated = self.working[-1]
-        serve = partial(simulated.begin, partial(simulated.serve, task.kwargs))
-        self.jobs.append(Job(f"{simulated.site}/task", f"the remote task {simulated.title}", serve))
+        serve = partial(simulated.start_with_fault, partial(simulated.run_as_remote, task.kwargs))
+        self.jobs.append(Job(f"{simulated.location}/task", f"the remote task {simulated.title}", serve))
 
     def send_reply(self, link: Link, token: str, result: object) -> None:
         self.reply(self.working[-1], partial(remote.reply, UUID(link.saga_id), link.step, link.undo, token, result))
 
     def call(self, function: Callable[[Any], object], argument: object) -> object:
-        return self.working[-1].perform(function, argument)
+        return self.working[-1].intercept_call(function, argument)
 
     def databases(self) -> list[str]:
         return [connection.alias for connection in self.databases_in_use.connections]
@@ -105,8 +107,8 @@ class World(Runtime):
             self._labels[id] = type if self._types[type] == 1 else f"{type}[{self._types[type]}]"
         return self._labels[id]
 
-    def site(self, link: Link) -> str:
-        return f"{self.label(link.saga_id, link.saga_type)}/{'undo ' * link.undo}{link.step}"
+    def location(self, link: Link) -> str:
+        return f"{self.label(link.saga_id, link.saga_type)}/{'undo ' if link.undo else ''}{link.step}"
 
     def title(self, link: Link, name: str) -> str:
         label = self.label(link.saga_id, link.saga_type)
@@ -123,12 +125,12 @@ class World(Runtime):
 
     def run(self) -> None:
         """Go on until nothing is due at this instant."""
-        self.commit()
+        self.after_commit()
         for _ in range(MAX_JOBS):
-            if not (self.jobs or self._sweep() or self.outside):
+            if not (self.jobs or self._sweep() or self.test_actions):
                 return
-            self.do(self.jobs or self.outside)
-            self.commit()
+            self.do(self.jobs or self.test_actions)
+            self.after_commit()
         raise AssertionError(f"The sagas were still busy after {MAX_JOBS:,} steps. Does one start itself?")
 
     def do(self, queue: deque[Job]) -> None:
@@ -144,9 +146,9 @@ class World(Runtime):
 
     def claimed(self, simulated: SimulatedAttempt) -> None:
         if simulated.is_remote:  # its fault is the other service's
-            simulated.work()
+            simulated.run_as_worker()
         else:
-            simulated.begin(simulated.work)
+            simulated.start_with_fault(simulated.run_as_worker)
 
     def fault_for(self, simulated: SimulatedAttempt) -> Fault:
         for planted in self.planted_faults:
@@ -159,28 +161,30 @@ class World(Runtime):
         """The user's function has just returned or raised."""
 
     def hold(self, simulated: SimulatedAttempt, work: Callable[[], object]) -> None:
-        self.held.append(
-            Job(f"{simulated.site}/late", f"the late attempt of {simulated.title}", work, simulated=simulated)
+        self.hanging.append(
+            Job(f"{simulated.location}/late", f"the late attempt of {simulated.title}", work, simulated=simulated)
         )
 
     def reply(self, simulated: SimulatedAttempt, work: Callable[[], object]) -> None:
-        self.jobs.append(Job(f"{simulated.site}/reply", f"the reply of {simulated.title}", work, simulated=simulated))
+        self.jobs.append(
+            Job(f"{simulated.location}/reply", f"the reply of {simulated.title}", work, simulated=simulated)
+        )
 
-    def commit(self, chains: Sequence[Chain] = (), after: SimulatedAttempt | None = None) -> None:
+    def after_commit(self, chains: Sequence[Chain] = (), after: SimulatedAttempt | None = None) -> None:
         """Do what follows a commit, which the test's own transaction would put off for ever."""
         while hooks := self.databases_in_use.take_hooks():
-            if not self.survives(after):
+            if not self.survives_commit(after):
                 self.die()
                 return
             self.run_hooks(hooks, strict=not after)
         self.send(chains)
 
-    def survives(self, after: SimulatedAttempt | None) -> bool:
+    def survives_commit(self, after: SimulatedAttempt | None) -> bool:
         return True
 
     def die(self) -> None:
         self.databases_in_use.take_hooks()
-        self.may_have_lost = True
+        self.may_have_lost_messages = True
 
     def run_hooks(self, hooks: Sequence[Hook], *, strict: bool) -> None:
         for _, function, robust in hooks:
@@ -195,10 +199,10 @@ class World(Runtime):
 
     def _sweep(self) -> bool:
         """Let the sweep see to what is due. The queue is empty, so a message that is still owed was lost."""
-        if self.may_have_lost:
-            self.may_have_lost = False
+        if self.may_have_lost_messages:
+            self.may_have_lost_messages = False
             for row in rows_where("queued_at IS NOT NULL"):
-                submit(row.id, Tick({call.queue: math.inf for call in row.progress.calls}))
+                apply_and_send(row.id, Tick({call.queue: math.inf for call in row.progress.calls}))
             if any(has_leftovers(alias) for alias in outbox.databases()):
                 relay_leftovers(self.clock)
         self.tick()
@@ -206,7 +210,7 @@ class World(Runtime):
 
     def tick(self) -> None:
         if (timer := next_timer()) is not None and timer <= self.clock:
-            sweep.visit(SagaInstance.objects.filter(due_at__lte=self.clock).order_by("due_at", "id"), {})
+            sweep.tick_all(SagaInstance.objects.filter(due_at__lte=self.clock).order_by("due_at", "id"), {})
         while (
             hooks := self.databases_in_use.take_hooks()
         ):  # no fault here: a sweep that dies leaves its work to the next
@@ -217,7 +221,7 @@ class World(Runtime):
         if self.working and self.working[-1].attempt.database:  # others' work would join this step's transaction
             self.clock = until
             return
-        self.commit()
+        self.after_commit()
         while True:
             timer = next_timer()
             self.clock = max(self.clock, until if timer is None else min(timer, until))
@@ -229,11 +233,11 @@ class World(Runtime):
     def finish(self) -> None:
         for _ in range(MAX_TIMERS):
             self.run()
-            if not self.wait():
+            if not self.skip_to_next_timer():
                 return
         raise AssertionError(f"The sagas had not ended after {MAX_TIMERS:,} timers. Does one start itself?")
 
-    def wait(self) -> bool:
+    def skip_to_next_timer(self) -> bool:
         """Nothing is due, so let time pass. False if that would change nothing."""
         if (timer := next_timer()) is not None:
             self.clock = max(self.clock, timer)

@@ -27,7 +27,7 @@ def batch(queue: str, count: int, seconds: float) -> Generator[tuple[dict[str, A
     def take(broker: Broker) -> list[TakenMessage]:
         return broker.take(queue, (STEP, COMPENSATE), min(count, LARGEST_BATCH)) if broker.can_take_from_backlog else []
 
-    left = deque(connections.use_or_log("take messages", take) or ())
+    left = deque(connections.with_broker_or_log("take messages", take) or ())
     if not left:
         return
     saga_ids, rows = [_saga_id(message) for message in left], {}
@@ -49,7 +49,7 @@ def _saga_id(message: TakenMessage) -> UUID:
 
 def _put_back(queue: str, left: deque[TakenMessage]) -> None:
     if raw_messages := [message.raw for message in _drain(left.pop)][::-1]:
-        connections.use_or_log("put messages back", lambda broker: broker.put_back(queue, raw_messages))
+        connections.with_broker_or_log("put messages back", lambda broker: broker.put_back(queue, raw_messages))
 
 
 def _drain(pop: Callable[[], TakenMessage]) -> Iterator[TakenMessage]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from celery import Task, bootsteps, uuid
 from celery.app.trace import trace_task
+from celery.states import SUCCESS
 from celery.worker.request import Request
 from kombu.serialization import prepare_accept_content
 from pydantic_core import from_json
@@ -17,30 +18,61 @@ from pydantic_core import from_json
 # Running a link in this process.
 
 
-class Traced(NamedTuple):
-    failure: Any  # None, or an object with the task's `state` and its exception as `retval`
+class TaskRun(NamedTuple):
+    state: str  # SUCCESS, FAILURE or IGNORED
     seconds: float | None
-    result: str | None
+    result: str | None  # the repr of what it returned or raised
 
 
-def run_task(app: Any, request: dict[str, Any]) -> Traced:
+def run_task(app: Any, request: dict[str, Any]) -> TaskRun:
     """Run a task through the worker's tracer. The public `apply()` would skip its errbacks and its chain."""
     task = app.tasks[request["task"]]
-    request["is_eager"] = True  # see `keep_database_connections`
+    request["is_eager"] = True  # see `mark_as_eager`
     _, failure, seconds, result = trace_task(task, request["id"], request["args"], {}, request, app=app)
-    return Traced(failure, seconds, result)
+    return TaskRun(failure.state, seconds, repr(failure.retval)) if failure else TaskRun(SUCCESS, seconds, result)
+
+
+def new_request(task: str, task_id: str, args: Sequence[object], parent: Any, **options: Any) -> dict[str, Any]:
+    """What the tracer would have been given, had the task with the request `parent` sent this one as a message."""
+    family = {"root_id": parent.root_id, "parent_id": parent.id}
+    arguments = {"args": args, "argsrepr": repr(args), "kwargsrepr": "{}"}
+    return {"id": task_id, "task": task, "headers": {}, **family, **arguments, **options}
+
+
+def detach_chain(request: Any) -> list[dict[str, Any]]:
+    """Return the links that follow this task, last first. The tracer reads them after it returns, so now sends none."""
+    links, request.chain = request.chain or [], None
+    return links
+
+
+def attach_chain(request: Any, links: list[dict[str, Any]]) -> None:
+    request.chain = links
+
+
+def store_this_result(request: Any) -> None:
+    """The backend reads this flag after the task has raised, so a task that ignores results can store one error."""
+    request.ignore_result = False
+
+
+def queue_of(request: Any) -> str | None:
+    """The queue that a message came from. With no exchange, its routing key is the queue's name."""
+    delivery = request.delivery_info or {}
+    return None if delivery.get("exchange") else delivery.get("routing_key")
 
 
 class TaskWithOwnRequest(Task):  # type: ignore[type-arg]
-    """Celery gives a task that runs under another a copy of its request, and so would not see it end its chain."""
+    """Skips the copy of its request that Celery gives a task which runs under another, so `detach_chain` works."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.run(*args, **kwargs)
 
 
-def keep_database_connections(request: Any, keep: bool = True) -> None:
-    """Celery's Django fix-up reconnects around every task that is not marked eager, which costs more than a step."""
-    request.is_eager = keep
+def mark_as_eager(request: Any, is_eager: bool = True) -> None:
+    """Celery's Django fix-up reconnects around every task that is not eager, which costs more than a step.
+
+    Take the mark off before `retry()`, which would otherwise run the task again at once.
+    """
+    request.is_eager = is_eager
 
 
 class RequestThatKnowsOfEvents(Request):
@@ -60,10 +92,15 @@ def are_events_on(request: Any) -> bool:
 # Publishing, and taking from Redis.
 
 
+def route(app: Any, task: str, queue: str, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The options for `publish`. With no `queue`, the host's routes decide, as they do in `send_task`."""
+    return dict(app.amqp.router.route({"queue": queue} if queue else {}, task, (), kwargs))
+
+
 def publish(
     app: Any, producer: Any, task: str, args: Sequence[object], kwargs: dict[str, Any], route: Any, **options: Any
 ) -> None:
-    """The two halves of `send_task`. It also calls the result backend, which may be the very Redis that is frozen."""
+    """`send_task` without its call to the result backend, which may be the very Redis that is frozen."""
     message = app.amqp.create_task_message(uuid(), task, args, kwargs, **options)
     app.amqp.send_task_message(producer, task, message, **route)
 
@@ -83,7 +120,7 @@ def request_from_redis(app: Any, channel: Any, raw: bytes) -> dict[str, Any]:
 # Coming back after the broker has been away. No setting does these.
 
 RECONNECT_EVERY = 2  # seconds
-STOCK_STEP, STOCK_LONGEST = 2, 30  # kombu's pauses: 2, 4, 6 and so on up to 30
+KOMBU_STEP, KOMBU_LONGEST = 2, 30  # kombu's pauses: 2, 4, 6 and so on up to 30
 
 
 def reconnect_promptly(connection: Any) -> None:
@@ -94,8 +131,8 @@ def reconnect_promptly(connection: Any) -> None:
         errback: Callable[..., object] | None = None, max_retries: int | None = None, **options: Any
     ) -> Any:
         if max_retries:
-            growing = min(max_retries, STOCK_LONGEST // STOCK_STEP)
-            seconds = STOCK_STEP * growing * (growing + 1) // 2 + STOCK_LONGEST * (max_retries - growing)
+            growing = min(max_retries, KOMBU_LONGEST // KOMBU_STEP)
+            seconds = KOMBU_STEP * growing * (growing + 1) // 2 + KOMBU_LONGEST * (max_retries - growing)
             max_retries = seconds // RECONNECT_EVERY
         return ensure(errback, max_retries, **{"interval_max": RECONNECT_EVERY, **options})
 
@@ -121,7 +158,7 @@ def forget_dying_processes(pool: Any) -> None:
 
 
 class Reconnect(bootsteps.Step):
-    """Does those three whenever a worker's consumer opens a connection."""
+    """Applies the three functions above whenever a worker's consumer opens a connection."""
 
     def __init__(self, consumer: Any, **options: Any) -> None:
         ensure_connected = consumer.ensure_connected
@@ -135,5 +172,5 @@ class Reconnect(bootsteps.Step):
         consumer.ensure_connected = connect
 
 
-def beats_connection(beat: Any) -> Any:
+def connection_of_beat(beat: Any) -> Any:
     return beat.scheduler.connection

@@ -3,8 +3,8 @@
 import logging
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeVar
 
 from celery.app import app_or_default
@@ -18,21 +18,16 @@ T = TypeVar("T")
 PAUSE = 1.0  # seconds for which callers skip the broker after it has failed them
 
 _paused_until: dict[str, float] = {}
+_idle: dict[tuple[Any, int], list[Broker]] = defaultdict(list)  # by app and process: a forked child shares no socket
 
 
 def current_app() -> Any:
     return app_or_default()
 
 
-@cache
-def _idle(app: Any, pid: int) -> list[Broker]:
-    """For each process, because a forked child must not share its parent's sockets."""
-    return []
-
-
-def use(work: Callable[[Broker], T]) -> T:
+def with_broker(work: Callable[[Broker], T]) -> T:
     app = current_app()
-    idle = _idle(app, os.getpid())
+    idle = _idle[app, os.getpid()]
     try:
         broker = idle.pop()
     except IndexError:
@@ -46,10 +41,10 @@ def use(work: Callable[[Broker], T]) -> T:
     return result
 
 
-def use_or_log(doing: str, work: Callable[[Broker], T]) -> T | None:
+def with_broker_or_log(doing: str, work: Callable[[Broker], T]) -> T | None:
     """None if it failed, or if the same thing has only just failed."""
     try:
-        return use(work) if time.monotonic() >= _paused_until.get(doing, 0) else None
+        return with_broker(work) if time.monotonic() >= _paused_until.get(doing, 0) else None
     except Exception as error:
         _paused_until[doing] = time.monotonic() + PAUSE
         logger.warning("Could not %s; the sweep sends again whatever is lost: %r", doing, error)

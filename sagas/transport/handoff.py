@@ -2,6 +2,9 @@
 
 So a process may run its saga's next link itself, and behind a backlog it may take the queue's next links too. Each is
 still a Celery task, run through Celery's tracer, with its own id, signals and events.
+
+`lifecycle.before_task` makes the `HeldMessage`, `link_tasks` leaves the next link in it, and `lifecycle.after_task`
+runs that link once Celery has finished with the first.
 """
 
 import mmap
@@ -13,17 +16,17 @@ from functools import partial
 from typing import Any
 
 from celery import uuid
-from celery.states import IGNORED
+from celery.states import IGNORED, SUCCESS
 
 from sagas.core.triggers import Claimant, ClaimNext
 from sagas.execution.attempt import Attempt
-from sagas.execution.executor import Outcome, new_token
+from sagas.execution.executor import NextActions, new_token
 from sagas.execution.links import Link
 from sagas.storage.connections import close_stale
 from sagas.storage.rows import SagaRow
 from sagas.transport import backlog, celery_internals, publishing, signatures
 
-MAX_SECONDS = 0.25  # for which a process may have held one message, and still take on another link
+MAX_HOLD_SECONDS = 0.25  # for which a process may have held one message, and still take on another link
 BATCH_SECONDS = 0.15  # of work that it aims for when it takes from a backlog
 
 _stopping = mmap.mmap(-1, 1)  # shared with forked children, which otherwise never hear of a warm shutdown
@@ -54,15 +57,15 @@ class HeldMessage:
     may_hand_off: bool = False
     received_at: float = field(default_factory=time.monotonic)
 
-    running: ReadyLink | None = None  # None while the message's own link runs
+    handed_off_link: ReadyLink | None = None  # from when its task begins until `link_tasks` takes it
     next: ReadyLink | None = None
     queue: str = ""  # that of the latest attempt
-    has_open_attempt: bool = False  # a crash report names only this message, so no other saga may then run under it
-    recorded_task_id: str = ""  # the latest task whose attempt was recorded, however it went
-    after_failure: Outcome | None = None  # until the errback has sent what that failure made due
+    has_open_attempt: bool = False  # then take no other saga: a crash report names only the message, so would fail both
+    last_checkpointed_task_id: str = ""  # the latest task whose attempt was recorded, however it went
+    after_failure: NextActions | None = None  # until the errback has sent what that failure made due
 
     def can_take_more(self) -> bool:
-        in_time = time.monotonic() - self.received_at < MAX_SECONDS
+        in_time = time.monotonic() - self.received_at < MAX_HOLD_SECONDS
         return self.may_hand_off and in_time and not worker_is_stopping()
 
     def claimant(self, task_id: str) -> Claimant:
@@ -74,12 +77,11 @@ class HeldMessage:
     def run_remaining_links(self, app: Any) -> None:
         """The rest of the message's own saga, then a batch from the backlog."""
         self._run_until_saga_pauses(app)
-        route, spent = self.request.delivery_info, time.monotonic() - self.received_at
+        queue, spent = celery_internals.queue_of(self.request), time.monotonic() - self.received_at
         count = int(BATCH_SECONDS / max(spent, 0.001)) - 1  # as many more as would fit, at this one's pace
-        routing_key_is_the_queue = route and not route.get("exchange")
-        if not (self._can_take_another_saga() and count > 0 and routing_key_is_the_queue):
+        if not (self._can_take_another_saga() and count > 0 and queue):
             return
-        with closing(backlog.batch(route["routing_key"], count, MAX_SECONDS - spent)) as batch:
+        with closing(backlog.batch(queue, count, MAX_HOLD_SECONDS - spent)) as batch:
             for request, row in batch:
                 self.next = ReadyLink(request, row=row)
                 close_stale()
@@ -93,8 +95,8 @@ class HeldMessage:
     def _run_until_saga_pauses(self, app: Any) -> None:
         """A loop, not recursion, so that each link's signals end before the next one's begin."""
         while self.next:
-            self.running, self.next = self.next, None
-            request = self.running.request
+            self.handed_off_link, self.next = self.next, None
+            request = self.handed_off_link.request
             request.update(hostname=self.request.hostname, delivery_info=self.request.delivery_info)
             if celery_internals.are_events_on(self.request):
                 _run_with_events(app, request)
@@ -103,39 +105,34 @@ class HeldMessage:
 
 
 class _PerThread(threading.local):
-    message: HeldMessage | None = None
+    held_message: HeldMessage | None = None
 
 
-held = _PerThread()
+this_thread = _PerThread()
 
 
 def request_for(link: Link, task_id: str, parent: Any, later_links: list[dict[str, Any]]) -> dict[str, Any]:
     """What the link's message would have held. `parent` is the request of the link before it."""
-    args = (link.saga_id, link.step)
-    return {
-        "id": task_id,
-        "task": signatures.task_name(link),
-        "args": args,
-        "shadow": signatures.shadow_name(link),
-        "root_id": parent.root_id,
-        "parent_id": parent.id,
-        "argsrepr": repr(args),
-        "kwargsrepr": "{}",
-        "headers": {},
-        "ignore_result": True,
-        "errbacks": signatures.ERRBACKS,
-        "chain": later_links,
-    }
+    return celery_internals.new_request(
+        signatures.task_name(link),
+        task_id,
+        (link.saga_id, link.step),
+        parent,
+        shadow=signatures.shadow_name(link),
+        ignore_result=True,
+        errbacks=signatures.ERRBACKS,
+        chain=later_links,
+    )
 
 
 def _run_with_events(app: Any, request: dict[str, Any]) -> None:
-    """Send what the worker's parent would. Not on its connection: a claimed link must not wait for the broker."""
+    """Send the events that the worker's parent would, on the engine's connection, which gives up quickly."""
     send = partial(publishing.send_event, request["hostname"], uuid=request["id"])
     family = {"root_id": request["root_id"], "parent_id": request["parent_id"]}
     send("task-received", name=request["shadow"], args=request["argsrepr"], kwargs="{}", **family)
     send("task-started")
-    failure, seconds, result = celery_internals.run_task(app, request)
-    if not failure:
+    state, seconds, result = celery_internals.run_task(app, request)
+    if state == SUCCESS:
         send("task-succeeded", result=result, runtime=seconds)
-    elif failure.state != IGNORED:
-        send("task-failed", exception=repr(failure.retval))
+    elif state != IGNORED:
+        send("task-failed", exception=result)

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 from sagas.execution.links import Chain, Link
 from sagas.execution.runtime import RemoteTask, Runtime
-from sagas.transport import connections, signatures
+from sagas.transport import celery_internals, connections, signatures
 from sagas.transport.brokers.base import Broker
 from sagas.transport.connections import current_app
 from sagas.transport.signatures import route, signature
@@ -21,7 +21,7 @@ class CeleryRuntime(Runtime):
         if current_app().conf.task_always_eager:
             _run_eagerly([chain[0] for chain in chains])
         else:
-            connections.use_or_log("publish", lambda broker: _publish_chains(broker, chains))
+            connections.with_broker_or_log("publish", lambda broker: _publish_chains(broker, chains))
 
     def send_remote(self, task: RemoteTask) -> None:
         link, our_queue = task.link, signatures.queue_name(task.link.queue)
@@ -32,13 +32,12 @@ class CeleryRuntime(Runtime):
             "ignore_result": None,  # that is for the task to say
             "kwargsrepr": "{...}",  # they may be private, and monitors would show them
         }
-        queue = {"queue": task.queue} if task.queue else {}
-        their_route = current_app().amqp.router.route(queue, task.name, (), task.kwargs)
-        connections.use(lambda broker: broker.publish(task.name, (), task.kwargs, their_route, **options))
+        their_route = celery_internals.route(current_app(), task.name, task.queue, task.kwargs)
+        connections.with_broker(lambda broker: broker.publish(task.name, (), task.kwargs, their_route, **options))
 
     def send_reply(self, link: Link, token: str, result: object) -> None:
         args, hidden = (result, link.saga_id, link.step, link.undo, token), {"argsrepr": "(...)"}
-        connections.use_or_log(
+        connections.with_broker_or_log(
             "publish", lambda broker: broker.publish("sagas.reply", args, {}, route(link.queue), **hidden)
         )
 
@@ -74,17 +73,19 @@ def _run_eagerly(links: list[Link]) -> None:
 
 def send_task(task: str, *args: object, queue: str = "") -> None:
     """Send one of the engine's own tasks the way that steps go, or fail quietly."""
-    connections.use_or_log("publish", lambda broker: broker.publish(task, args, {}, route(queue), ignore_result=True))
+    connections.with_broker_or_log(
+        "publish", lambda broker: broker.publish(task, args, {}, route(queue), ignore_result=True)
+    )
 
 
 def send_event(hostname: str, type: str, **fields: object) -> None:
     """Send a task event for monitors, or fail quietly."""
-    connections.use_or_log("publish", lambda broker: broker.send_event(hostname, type, fields))
+    connections.with_broker_or_log("publish", lambda broker: broker.send_event(hostname, type, fields))
 
 
 def queue_length(queue: str) -> int | None:
     """How many messages wait in the queue, or None if the broker does not say."""
     try:
-        return connections.use(lambda broker: broker.length(route(queue)))
+        return connections.with_broker(lambda broker: broker.length(route(queue)))
     except Exception:
         return None

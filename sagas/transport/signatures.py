@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from sagas.execution.links import Chain, Link
+from sagas.transport import celery_internals
 from sagas.transport.connections import current_app
 
 STEP, COMPENSATE = "sagas.step", "sagas.compensate"
@@ -48,4 +49,4 @@ def queue_name(queue: str) -> str:
 
 @cache
 def _route(app: Any, queue: str) -> dict[str, Any]:
-    return dict(app.amqp.router.route({"queue": queue} if queue else {}, STEP))
+    return celery_internals.route(app, STEP, queue, {})

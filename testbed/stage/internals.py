@@ -14,13 +14,13 @@ SHORT_QUEUE = lost_messages.SHORT_QUEUE  # messages; a longer queue is a backlog
 
 def message_in_hand():
     """The id of the message that this process was given by the worker's parent, if that was a saga's."""
-    message = handoff.held.message
+    message = handoff.this_thread.held_message
     return message.request.id if message else None
 
 
 def hand_off_for(seconds):
     """Let this process run links for that long under one message, and take the largest batches from a backlog."""
-    handoff.MAX_SECONDS, handoff.BATCH_SECONDS = seconds, 1000
+    handoff.MAX_HOLD_SECONDS, handoff.BATCH_SECONDS = seconds, 1000
 
 
 @contextmanager

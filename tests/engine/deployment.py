@@ -23,7 +23,7 @@ def engine_internals():
     """All that these tests know of the engine's inside: its registry, and two limits that go by real time."""
     with (
         mock.patch.dict("sagas.definition.registry.registry", clear=True),
-        mock.patch("sagas.transport.handoff.MAX_SECONDS", 3600),  # hand off however slow the machine is
+        mock.patch("sagas.transport.handoff.MAX_HOLD_SECONDS", 3600),  # hand off however slow the machine is
         mock.patch("sagas.recovery.sweep.EVERY", 0),  # sweep whenever asked
     ):
         yield

@@ -145,7 +145,7 @@ class World:
         elif self.barriers.get(key) == "landed":
             pass
         elif self.chance(0.08) and node.kind is not Kind.LOCK:
-            worker.report = triggers.Failed(token, "refused", event=EntryType.REJECTED, reason="refused")
+            worker.report = triggers.Failed(token, "refused", entry_type=EntryType.REJECTED, reason="refused")
         elif call.claim.database == "default":  # the effect commits with the checkpoint, or not at all
             self.workers.remove(worker)
             if not self.checkpoint(worker.report).refusal:
@@ -174,7 +174,7 @@ class World:
     def outside(self):
         """Signals, wake-ups, cancels, and an operator who tells the truth."""
         if self.chance(0.15):
-            self.cancelled |= bool(self.apply(triggers.Cancel()).progress.cause)
+            self.cancelled |= bool(self.apply(triggers.Cancel()).progress.undo_reason)
         if self.chance(0.2):
             self.apply(triggers.RetryNow())
         for at, node in enumerate(self.plan.nodes):

@@ -29,7 +29,8 @@ def take_message(app):
 
 
 def request_for(task, **more):
-    return {"task": task.name, "id": "task-id", "args": (), "delivery_info": {}, **more}
+    parent = SimpleNamespace(id="parent-id", root_id="root-id")
+    return internals.new_request(task.name, "task-id", (), parent, delivery_info={}, **more)
 
 
 def test_the_tracer_sends_signals_and_calls_errbacks(app):
@@ -37,7 +38,7 @@ def test_the_tracer_sends_signals_and_calls_errbacks(app):
 
     @app.task(shared=False, bind=True)
     def failing(task):
-        seen.append(task.request.id)
+        seen.append((task.request.id, task.request.parent_id, task.request.root_id))
         raise KeyError
 
     @app.task(shared=False)
@@ -49,27 +50,48 @@ def test_the_tracer_sends_signals_and_calls_errbacks(app):
 
     signals.task_postrun.connect(after, sender=app.tasks[failing.name])
     traced = internals.run_task(app, request_for(failing, errbacks=[errback.s()]))
-    assert seen == ["task-id", ("task-id", KeyError), "FAILURE"]
-    assert (traced.failure.state, type(traced.failure.retval)) == ("FAILURE", KeyError)
+    assert seen == [("task-id", "parent-id", "root-id"), ("task-id", KeyError), "FAILURE"]
+    assert (traced.state, traced.result) == ("FAILURE", "KeyError()")
 
 
 @pytest.mark.parametrize("ends_its_chain", [True, False])
 def test_a_task_decides_whether_its_chain_goes_on(app, ends_its_chain):
     @app.task(shared=False, bind=True, base=internals.TaskWithOwnRequest)
     def link(task):
-        if ends_its_chain:
-            task.request.chain = None
+        later_links = internals.detach_chain(task.request)
+        if not ends_its_chain:
+            internals.attach_chain(task.request, later_links)
         return 7
 
     traced = internals.run_task(app, request_for(link, chain=[link.si()]))
-    assert (traced.failure, traced.result, type(traced.seconds)) == (None, "7", float)
+    assert (traced.state, traced.result, type(traced.seconds)) == ("SUCCESS", "7", float)
     assert (take_message(app) is None) == ends_its_chain
+
+
+@pytest.mark.parametrize("stores", [True, False])
+def test_a_task_that_ignores_results_may_store_one_error(app, stores):
+    app.conf.result_backend = "cache+memory://"
+
+    @app.task(shared=False, bind=True, base=internals.TaskWithOwnRequest, ignore_result=True)
+    def failing(task):
+        if stores:
+            internals.store_this_result(task.request)
+        raise KeyError
+
+    app.backend.forget("task-id")
+    internals.run_task(app, request_for(failing, ignore_result=True))
+    assert app.AsyncResult("task-id").state == ("FAILURE" if stores else "PENDING")
+
+
+def test_a_message_says_which_queue_it_came_from(app):
+    app.send_task("far")
+    assert internals.queue_of(take_message(app)) == app.conf.task_default_queue
 
 
 @pytest.mark.parametrize("keep", [True, False])
 def test_the_fix_up_leaves_the_connections_of_a_marked_task_alone(app, keep):
     task, fix_up = SimpleNamespace(request=SimpleNamespace()), DjangoWorkerFixup(app)
-    internals.keep_database_connections(task.request, keep)
+    internals.mark_as_eager(task.request, keep)
     with mock.patch.object(fix_up, "close_database") as close:
         fix_up.on_task_prerun(task)
         fix_up.on_task_postrun(task)
@@ -94,7 +116,7 @@ def test_a_request_says_whether_task_events_are_on(app, enabled, groups, on):
 
 
 def test_a_published_message_is_what_send_task_sends_and_leaves_the_backend_alone(app):
-    route = app.amqp.router.route({}, "far")
+    route = internals.route(app, "far", "", {})
     with app.producer_or_acquire() as producer, mock.patch.object(app.backend, "on_task_call") as called:
         internals.publish(app, producer, "far", (1,), {"a": 2}, route, shadow="near")
         assert not called.called
@@ -140,7 +162,7 @@ def test_the_consumer_and_beat_connect_through_what_is_wrapped(app, tmp_path):
     assert "ensure_connection" not in vars(app.connection_for_write()), "the host's other connections are left alone"
 
     service = beat.Service(app, scheduler_cls=beat.Scheduler)
-    with mock.patch.object(internals.beats_connection(service), "ensure_connection") as ensure:
+    with mock.patch.object(internals.connection_of_beat(service), "ensure_connection") as ensure:
         service.scheduler.producer  # noqa: B018
     assert ensure.called
 

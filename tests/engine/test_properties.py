@@ -17,8 +17,10 @@ def check_each_decision(world, before, decision):
     assert after.ended or after.calls, "an open saga has something in hand"
     if before.ended:
         assert after.state == before.state, "an ended saga never changes state"
-    if before.cause:
-        assert (after.cause, after.cause_error) == (before.cause, before.cause_error), "the first cause is kept"
+    if before.undo_reason:
+        assert (after.undo_reason, after.first_error) == (before.undo_reason, before.first_error), (
+            "the first cause is kept"
+        )
     passed = {
         e.step for e in world.history if e.event in (EntryType.SUCCEEDED, EntryType.SKIPPED) and not e.compensation
     }
@@ -29,10 +31,12 @@ def check_each_decision(world, before, decision):
             assert call.failures >= call.claim.max_attempts, "a person is called only when the budget is spent"
         if call.undo or at == plan.on_end or call.phase not in ON_A_WORKER or (old and old.claim == call.claim):
             continue
-        assert call.phase is Phase.CLEANING_UP or not after.cause, "no action starts once the saga has turned back"
-        for earlier in plan.before[at]:
+        assert call.phase is Phase.CLEANING_UP or not after.undo_reason, (
+            "no action starts once the saga has turned back"
+        )
+        for earlier in plan.predecessors[at]:
             assert plan.nodes[earlier].name in passed, "a step waits for all that come before it"
-    if after.cause and any(call.undo for call in after.calls):
+    if after.undo_reason and any(call.undo for call in after.calls):
         started_since = [call for call in after.calls if call.undo and not before.call(call.id)]
         assert not started_since or len(after.calls) == 1, "running attempts end before anything is compensated"
 
@@ -49,13 +53,18 @@ def check_the_end(world):
     resumed = {e.step for e in world.history if e.event is EntryType.RESUMED}
 
     for at, node in enumerate(plan.nodes):
-        if node.kind is Kind.STEP and not node.action.database and not node.action.retry and node.name not in resumed:
+        if (
+            node.kind is Kind.STEP
+            and not node.action_policy.database
+            and not node.action_policy.retry
+            and node.name not in resumed
+        ):
             assert all(n <= 1 for (a, undo, _), n in world.claims.items() if a == at and not undo), "at most once"
         if node.kind not in (Kind.STEP, Kind.CHILD):
             continue
         if state == "COMPLETED" and node.name in actions:
             assert at in world.standing and node.name not in undone, "a completed saga keeps its effects"
-        elif node.undo or node.pivot:
+        elif node.undo_policy or node.pivot:
             assert at not in world.standing, "what did not complete is undone, or put before a person"
         assert state != "COMPLETED" or node.name in actions or node.name in skipped, "no step is left out"
     first_undone = [step for step in dict.fromkeys(undone) if step in actions]

@@ -1,16 +1,17 @@
 """Record what a release stores: python -m tests.upgrade.record NAME
 
-Run it with this folder in a checkout of the release. It needs redis-server, and writes releases/NAME.json.
+Run it on the release's commit. It needs redis-server, and writes releases/NAME.json.
 """
 
+import argparse
 import hashlib
 import json
 import os
 import re
 import socket
-import sys
 import sysconfig
 import tempfile
+from pathlib import Path
 
 import django
 from django.conf import settings
@@ -77,14 +78,21 @@ def without_this_machine(text):
     return re.sub(rf"@{re.escape(socket.gethostname())}\b", "@host", text)
 
 
-def main(name):
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.upgrade.record", description=__doc__)
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("--folder", type=Path, default=recording.FOLDER, help="write there instead of releases/")
+    asked = parser.parse_args()
+    path = asked.folder / f"{asked.name}.json"
+    if path.exists():
+        parser.error(f"{path} exists, and a recording is never made again")
     with tempfile.TemporaryDirectory() as folder, Redis(folder) as server:
         os.environ.pop("TEST_DATABASE_URL", None)  # PostgreSQL takes values as SQLite spells them, not the reverse
         os.environ.update(DJANGO_SETTINGS_MODULE="tests.upgrade.settings", TEST_REDIS_URL=server.url)
         django.setup()
         text = as_text(record(RedisClient.from_url(server.url)))
-    (recording.FOLDER / f"{name}.json").write_text(without_this_machine(text) + "\n", encoding="utf-8")
+    path.write_text(without_this_machine(text) + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -1,8 +1,9 @@
-"""For the recorder only: a worker that can be stopped anywhere. It is written against the internals of 91bb731."""
+"""For the recorder only: a worker that can be stopped anywhere. It uses the engine's internals."""
 
 import json
 import math
 import time
+from contextlib import suppress
 from dataclasses import fields
 from unittest import mock
 from uuid import UUID, uuid4
@@ -11,21 +12,35 @@ from celery import current_app
 from celery.app.trace import trace_task
 from django.test import override_settings
 
-from sagas.core.plan import Node, Policy, Retry
-from sagas.core.state import Call, Progress
-from sagas.core.triggers import Tick
-from sagas.engine import attempts, barrier, broker, remote, runtime, sweep
-from sagas.engine.apply import submit
-from sagas.models import PeriodicRun, QueueMark, SagaInstance
-from sagas.monitoring.housekeeping import do_chores
+from sagas.core.calls import Call, Claim
+from sagas.core.plan import Node, Policy
+from sagas.core.progress import Progress
+from sagas.core.retry import Retry
+from sagas.core.triggers import Claimant, Tick
+from sagas.execution import executor, remote, runtime
+from sagas.execution.apply import apply_and_send
+from sagas.execution.executor import Executor
+from sagas.execution.handlers import handler_for
+from sagas.models import PeriodicRun, SagaInstance
+from sagas.monitoring.housekeeping import keep_house
+from sagas.recovery import lost_messages
+from sagas.transport.publishing import CeleryRuntime, send_task
 from tests.upgrade.recording import from_redis
+
+
+class WorkerDied(BaseException):
+    """The engine does not catch it, so nothing more is written."""
+
+
+def die():
+    raise WorkerDied
 
 
 def label(chain):
     return f"undo {chain[0].step}" if chain[0].undo else chain[0].step
 
 
-class Stage(runtime.Runtime):
+class Stage(CeleryRuntime):
     """Holds back the messages of the case in hand. Those that the case does not use up go to Redis."""
 
     def __init__(self, redis):
@@ -40,7 +55,7 @@ class Stage(runtime.Runtime):
     def send(self, chains):
         self.chains += chains
 
-    def call(self, attempt, function, argument):
+    def call(self, function, argument):
         if self.error:
             raise self.error
         return function(argument)
@@ -48,7 +63,7 @@ class Stage(runtime.Runtime):
     # What a case asks for. A call is named "STEP" or "undo STEP".
 
     def next_case(self):
-        broker.send(self.chains)
+        super().send(self.chains)
         self.chains = []
 
     def lose_messages(self):
@@ -57,12 +72,13 @@ class Stage(runtime.Runtime):
     def claim(self, name):
         chain = next(chain for chain in self.chains if label(chain) == name)
         self.chains.remove(chain)
-        link, message = chain[0], str(uuid4())
-        return attempts.claim(UUID(link.saga), link.step, link.undo, message, message)
+        link, message_id = chain[0], str(uuid4())
+        claimant = Claimant(executor.new_token(), "celery@host", message_id, task_id=message_id)
+        return executor.claim(UUID(link.saga_id), link.step, link.undo, claimant)
 
     def run_one(self, name):
         if attempt := self.claim(name):
-            self.send(attempts.run(attempt).chains)
+            self.send(Executor(attempt).run().chains)
 
     def run(self, *, until=None):
         """Run all that is due, but for the calls named `until`."""
@@ -72,10 +88,10 @@ class Stage(runtime.Runtime):
     def fail(self, name, times=1, error=None):
         """Run up to this call, and make its next attempts raise."""
         self.run(until=name)
-        saga = next(chain[0].saga for chain in self.chains if label(chain) == name)
+        saga_id = next(chain[0].saga_id for chain in self.chains if label(chain) == name)
         for attempt in range(times):
             if attempt:
-                self.wait(saga)
+                self.wait(saga_id)
             self.error = error or ConnectionError("The provider is down.")
             self.run_one(name)
             self.error = None
@@ -84,32 +100,31 @@ class Stage(runtime.Runtime):
         """Run up to this call. It takes effect, and its worker dies before the checkpoint."""
         self.run(until=name)
         attempt = self.claim(name)
-        if attempt.call.mode:
-            barrier.run(attempt)
-        else:
-            attempt.call_function()
+        with suppress(WorkerDied):
+            Executor(attempt, claim_next=die).run()  # it asks for the next claim just before the checkpoint
         return attempt
 
     def die_after_barring(self, name):
-        barrier.close(self.claim(name))
+        attempt = self.claim(name)
+        handler_for(attempt.node).clean_up(attempt)
 
     def report_crash(self, attempt):
-        broker.send_task("sagas.crashed", attempt.call.message, "WorkerLostError: signal 9 (SIGKILL)")
+        send_task("sagas.crashed", attempt.call.claim.message_id, "WorkerLostError: signal 9 (SIGKILL)")
 
     def waking_nobody(self):
-        return mock.patch("sagas.engine.attempts.spread")
+        return mock.patch("sagas.execution.executor.notify")
 
     def relaying_nothing(self):
-        return mock.patch("sagas.engine.outbox.relay")
+        return mock.patch("sagas.execution.signals.events_committed.send")
 
     def wait(self, saga_id):
         """Move the clock to this saga's next timer. No other saga notices."""
         saga = SagaInstance.objects.get(id=saga_id)
         self.skipped += max(saga.due_at - self.now(), 0) + 0.001
-        submit(saga.id, Tick({}))
+        apply_and_send(saga.id, Tick())
 
     def send_again(self, saga):
-        submit(saga.id, Tick({"": math.inf}))
+        apply_and_send(saga.id, Tick({"": math.inf}))
 
     def serve_remote_task(self):
         """Be the other service's worker, so that Celery itself sends the reply."""
@@ -127,9 +142,9 @@ class Stage(runtime.Runtime):
         self.next_case()
         self.skipped += 5  # so that the marker is clearly later than every message
         PeriodicRun.take_turn("sweep", 1, self.now())
-        sweep._probe(QueueMark.objects.create(name=""))
+        lost_messages.send_marker_if_due("")
         with override_settings(ADMINS=[("Operator", "operator@example.com")], SAGAS={"METRICS_TOKEN": "on"}):
-            do_chores()
+            keep_house()
         current_app.tasks["sagas.sweep"].apply_async(queue="sweep")
         check_every_key_is_stored()
         return self.now()
@@ -137,15 +152,20 @@ class Stage(runtime.Runtime):
 
 def check_every_key_is_stored():
     """A value that equals its default is not stored, so each key needs a case that sets it."""
-    stored = {kind: [] for kind in (Progress, Call, Node, Policy, Retry)}
+    stored = {kind: [] for kind in (Progress, Call, Claim, Node, Policy, Retry)}
     for saga in SagaInstance.objects.all():
         progress, nodes = json.loads(saga.progress), json.loads(saga.plan)
-        policies = [node.get(direction, {}) for node in nodes for direction in ("action", "undo")]
+        policies = [node.get(direction, {}) for node in nodes for direction in ("action_policy", "undo_policy")]
         stored[Progress].append(progress)
-        stored[Call] += progress.get("calls", {}).values()
+        stored[Call] += progress["calls"]
+        stored[Claim] += [call.get("claim", {}) for call in progress["calls"]]
         stored[Node] += nodes
         stored[Policy] += policies
         stored[Retry] += [policy.get("retry", {}) for policy in policies]
-    for kind, objects in stored.items():
-        missing = {field.name for field in fields(kind)}.difference(*objects)
-        assert not missing, f"No case stores these fields of {kind.__name__}: {missing}"
+    missing = [
+        f"{kind.__name__}.{field.name}"
+        for kind, objects in stored.items()
+        for field in fields(kind)
+        if not any(field.name in each for each in objects)
+    ]
+    assert not missing, f"No case in cases.py stores {', '.join(missing)}."

@@ -13,7 +13,7 @@ class Handler:
         """Do the action or the compensation, and report. None means that another service will report instead.
 
         The executor holds the transaction of an atomic step around this, and turns an exception into a failure.
-        A kind whose rules say that it needs no worker has none.
+        Kinds with `needs_worker=False` do not implement this.
         """
         raise NotImplementedError
 

@@ -16,7 +16,7 @@ from sagas.definition.registry import input_type_of
 from sagas.definition.steps import Child
 from sagas.errors import Abandoned, InvalidValue, Reject
 from sagas.execution import new_sagas, runtime
-from sagas.execution.apply import apply, create_and_announce, submit
+from sagas.execution.apply import apply, apply_and_send, create_and_send
 from sagas.execution.attempt import Attempt
 from sagas.execution.handlers.base import Handler
 from sagas.models import HistoryEntry, SagaInstance
@@ -41,7 +41,7 @@ class ChildHandler(Handler):
         children = _children_of(attempt)
         if attempt.call.undo:
             _cancel(attempt, children)
-            return _wait_for(attempt, children.exclude(state=COMPENSATED)) or Succeeded(attempt.token)
+            return _not_yet_if_any(attempt, children.exclude(state=COMPENSATED)) or Succeeded(attempt.token)
 
         undone = children.filter(state=COMPENSATED)
         if not children.exists():
@@ -50,7 +50,9 @@ class ChildHandler(Handler):
             # By id from here on: more may be undone meanwhile, and those have no replacement yet.
             positions = dict(undone.values_list("id", "position"))
             _start(attempt, {position: store.read_input(id) for id, position in positions.items()}, list(positions))
-        not_yet = _wait_for(attempt, children.filter(ended_at=None))  # first: a child that ends later wakes us again
+        not_yet = _not_yet_if_any(
+            attempt, children.filter(ended_at=None)
+        )  # first: a child that ends later wakes us again
         if (reason := undone.values_list("reason", flat=True).first()) is not None:
             raise Reject(reason)
         return not_yet or Succeeded(attempt.token, _results(children, as_list=attempt.function.each is not None))
@@ -71,7 +73,7 @@ class ChildHandler(Handler):
 
 
 def _children_of(attempt: Attempt) -> Children:
-    """One that has been replaced has no position."""
+    """The step's children, but for any that has been replaced and so has no position."""
     return SagaInstance.objects.filter(parent=attempt.row.id, parent_step=attempt.step, position__isnull=False)
 
 
@@ -83,7 +85,7 @@ def _inputs(attempt: Attempt) -> list[StoredInput]:
         return [child.saga.input_type.inherit(input_type_of(attempt.row.type), store.read_input(attempt.row.id))]
     items = child.each(attempt.context())
     if not isinstance(items, Iterable):
-        functions.finished(items, child.each)  # says so if it is async
+        functions.require_work_done(items, child.each)  # says so if it is async
     inputs = list(islice(items, MAX_CHILDREN + 1))
     if len(inputs) > MAX_CHILDREN:
         raise InvalidValue(f'Child "{child.name}" has more than {MAX_CHILDREN:,} items. Start them in batches.')
@@ -94,7 +96,7 @@ def _start(attempt: Attempt, inputs: dict[Any, StoredInput], replacing: list[UUI
     """Start a child for each position, all or none."""
 
     def new_child(position: int, input: StoredInput) -> new_sagas.NewSaga:
-        saga = new_sagas.of(attempt.function.saga, input)
+        saga = new_sagas.from_definition(attempt.function.saga, input)
         saga.row.parent_id, saga.row.parent_step, saga.row.position = attempt.row.id, attempt.step, position
         saga.row.progress.parent_waits = True
         return saga
@@ -102,8 +104,8 @@ def _start(attempt: Attempt, inputs: dict[Any, StoredInput], replacing: list[UUI
     def start_all() -> None:
         for saga_id in replacing:
             SagaInstance.objects.filter(id=saga_id).update(position=None)
-        create_and_announce([new_child(position, input) for position, input in inputs.items()])
-        # Guarded by the token: an attempt that was given up must not start children behind its own undo.
+        create_and_send([new_child(position, input) for position, input in inputs.items()])
+        # The heartbeat checks that we still own the call: an abandoned attempt must not start children after its undo.
         if apply(attempt.row, Heartbeat(attempt.token)).decision.refusal:
             raise Abandoned
 
@@ -111,18 +113,18 @@ def _start(attempt: Attempt, inputs: dict[Any, StoredInput], replacing: list[UUI
 
 
 def _cancel(attempt: Attempt, children: Children) -> None:
-    reason = attempt.row.progress.cause or attempt.call.reason or "cancelled"
+    reason = attempt.row.progress.undo_reason or attempt.call.reason or "cancelled"
     going_forward = children.exclude(state__in=(COMPENSATING, COMPENSATED))
     last_heartbeat = runtime.current.now()
     for saga_id in list(going_forward.order_by("-id").values_list("id", flat=True)):
-        submit(saga_id, Cancel(reason, by_parent=True))
+        apply_and_send(saga_id, Cancel(reason, by_parent=True))
         if runtime.current.now() > last_heartbeat + HEARTBEAT_EVERY:
             last_heartbeat = runtime.current.now()
             attempt.heartbeat()
 
 
-def _wait_for(attempt: Attempt, children: Children) -> NotYet | None:
-    """None if there are none."""
+def _not_yet_if_any(attempt: Attempt, children: Children) -> NotYet | None:
+    """`NotYet` if any of these children exist."""
     if not children.exists():
         return None
     failed = children.filter(state=State.FAILED.value).values_list("id", "last_error").first()
@@ -135,4 +137,4 @@ def _results(children: Children, *, as_list: bool) -> str:
     for saga_id, step, text in entries.values_list("saga", "step", "result_json"):
         by_child[saga_id][step] = values.load(text or "null")
     results = [by_child[saga_id] for saga_id in children.order_by("position").values_list("id", flat=True)]
-    return values.wrap(results if as_list else results[0])
+    return values.dump_unchecked(results if as_list else results[0])

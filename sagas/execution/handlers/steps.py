@@ -21,7 +21,7 @@ class StepHandler(Handler):
         if attempt.call.undo:
             attempt.call_function(attempt.context())
             return Succeeded(attempt.token)  # no later step reads what it returned, so that must not fail it
-        result = attempt.call_function(attempt.context(), may_yield=True)
+        result = attempt.call_function(attempt.context(), is_action=True)
         return Succeeded(attempt.token, values.dump(result, "result"))
 
     def clean_up(self, attempt: Attempt) -> AttemptReport:
@@ -31,7 +31,7 @@ class StepHandler(Handler):
         return CleanedUp(attempt.token) if result is None else Succeeded(attempt.token, result)
 
     def describe(self, node: Node, action: object) -> str:
-        database = node.action.database
+        database = node.action_policy.database
         if isinstance(action, Remote):
             return f"remote {action.task}"
         return "atomic" if database == DEFAULT_DB_ALIAS else f"atomic in {database}" if database else "plain"

@@ -13,7 +13,7 @@ class WaitHandler(Handler):
     mermaid_shape = "[/%s/]"
 
     def describe(self, node: Node, action: object) -> str:
-        timeout = node.action.timeout
+        timeout = node.action_policy.timeout
         return f"waits for a signal, up to {in_words(timeout)}" if timeout else "waits for a signal"
 
 
@@ -22,7 +22,7 @@ class SleepHandler(Handler):
     mermaid_shape = "[/%s/]"
 
     def describe(self, node: Node, action: object) -> str:
-        return f"sleeps {in_words(node.action.timeout or 0)}"
+        return f"sleeps {in_words(node.action_policy.timeout or 0)}"
 
 
 class LockHandler(Handler):

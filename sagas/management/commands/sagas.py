@@ -11,7 +11,7 @@ from django.core.management.base import BaseCommand, CommandError
 from django.core.serializers.json import DjangoJSONEncoder
 
 from sagas import conf, health
-from sagas.console import actions, diagrams, facts, listing, words
+from sagas.console import actions, diagrams, listing, saga_data, words
 from sagas.core import triggers
 from sagas.core.durations import in_words
 from sagas.core.progress import State
@@ -49,7 +49,7 @@ class Command(BaseCommand):
         listed.add_argument("--type", default="")
         listed.add_argument("--limit", type=int, default=listing.PAGE)
         command("show", "Show one saga, with its history.", of_one=True)
-        acts = {name: command(name, action.promise, of_one=True) for name, action in actions.ACTIONS.items()}
+        acts = {name: command(name, action.description, of_one=True) for name, action in actions.ACTIONS.items()}
         for each in acts.values():
             each.add_argument("--note", "--reason", default="", help="why; kept in the history")
             each.add_argument("--actor", help="who; by default your login")
@@ -79,21 +79,21 @@ class Command(BaseCommand):
             raise CommandError(self.exit_with)
 
     def status(self, **options: Any) -> Answer:
-        now = health.check()
-        faults = now.faults(thorough=True)
-        if now.failed:
-            faults.insert(0, f"FAILED, and in need of a person: {now.failed:,}. See: sagas list --state FAILED")
+        checked = health.check()
+        faults = checked.faults(thorough=True)
+        if checked.failed:
+            faults.insert(0, f"FAILED, and in need of a person: {checked.failed:,}. See: sagas list --state FAILED")
         self.exit_with = f"{words.counted(len(faults), 'problem')}." if faults else ""
         rows = [
-            ("Open", ", ".join(f"{count:,} {state}" for state, count in now.states.items()) or "none"),
-            ("Sweep", "has never run" if now.sweep_age is None else f"ran {in_words(now.sweep_age)} ago"),
+            ("Open", ", ".join(f"{count:,} {state}" for state, count in checked.states.items()) or "none"),
+            ("Sweep", "has never run" if checked.sweep_age is None else f"ran {in_words(checked.sweep_age)} ago"),
             *(
                 ("Queue", f"{queue.waiting:,} waiting in {words.queue(queue.name)}, up to {in_words(queue.oldest)}")
-                for queue in now.queues
+                for queue in checked.queues
             ),
             *(("Problem", fault) for fault in faults),
         ]
-        return {"ok": not faults, "problems": faults, **asdict(now)}, _table(rows)
+        return {"ok": not faults, "problems": faults, **asdict(checked)}, _table(rows)
 
     def list(self, q: str, state: str, type: str, limit: int, **options: Any) -> Answer:
         if limit < 1:
@@ -111,18 +111,18 @@ class Command(BaseCommand):
             (str(s.id), s.type, s.key or "", s.state, _steps(s), s.last_error.partition("\n")[0][:100]) for s in sagas
         ]
         heading = ("ID", "TYPE", "KEY", "STATE", "STEP", "ERROR")
-        return [facts.summary(saga) for saga in sagas], _table([heading, *rows]) if rows else ["No saga matches."]
+        return [saga_data.summary(saga) for saga in sagas], _table([heading, *rows]) if rows else ["No saga matches."]
 
     def show(self, id: str, **options: Any) -> Answer:
         saga = _find(id)
-        data = facts.whole(saga)
-        data["actions"] = [action.name for action, forecast in actions.legal(saga).items() if not forecast.refusal]
+        data = saga_data.as_dict(saga)
+        data["actions"] = [action.name for action, forecast in actions.forecasts(saga).items() if not forecast.refusal]
         return data, _story(data)
 
     def act(self, command: str, id: str, note: str, actor: str | None, **options: Any) -> Answer:
-        saga, plain = _find(id), actions.ACTIONS[command].simple_request
-        if plain:
-            request = plain()
+        saga, simple_request = _find(id), actions.ACTIONS[command].simple_request
+        if simple_request:
+            request = simple_request()
         elif command == "resolve":  # the step may be given as `show` prints it
             labels = {words.label(step, undo): step for step, undo in actions.stuck_steps(saga)}
             step = labels.get(options["step"], options["step"])
@@ -133,11 +133,13 @@ class Command(BaseCommand):
         request.note = note
         actions.perform(saga, request)
         saga.refresh_from_db()
-        return facts.summary(saga), [f"Applied. {saga} is {saga.state}."]
+        return saga_data.summary(saga), [f"Applied. {saga} is {saga.state}."]
 
     def diagram(self, name: str | None, **options: Any) -> Answer:
         if name is not None and name not in registry:
-            raise InvalidValue(f'No saga is named "{name}". There are: {words.series(sorted(registry), 50) or "none"}.')
+            raise InvalidValue(
+                f'No saga is named "{name}". There are: {words.comma_list(sorted(registry), 50) or "none"}.'
+            )
         text = diagrams.of_events() if name is None else diagrams.of_saga(registry[name])
         return {"mermaid": text}, text.split("\n")
 
@@ -149,16 +151,18 @@ class Command(BaseCommand):
 
 
 def _find(text: str) -> SagaInstance:
-    found = list(SagaInstance.objects.filter(id__in=listing.exactly(text)))
+    found = list(SagaInstance.objects.filter(id__in=listing.find_exact(text)))
     if not found:
         raise InvalidValue(f'No saga has the id or key "{text}".')
     if len(found) > 1:
-        raise InvalidValue(f"Several have that key; give an id: {words.series(f'{s.id} ({s.type})' for s in found)}.")
+        raise InvalidValue(
+            f"Several have that key; give an id: {words.comma_list(f'{s.id} ({s.type})' for s in found)}."
+        )
     return found[0]
 
 
 def _steps(saga: SagaInstance) -> str:
-    return words.series((step for step, _ in facts.current(saga)), 3)
+    return words.comma_list((step for step, _ in saga_data.open_calls(saga)), 3)
 
 
 def _table(rows: Sequence[Sequence[str]], indent: str = "") -> Iterator[str]:

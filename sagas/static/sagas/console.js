@@ -10,7 +10,7 @@ async function follow() {
   if (!shown) return;
   const reading = shown.querySelector("details[open]") || !getSelection().isCollapsed;
   if (!document.hidden && !reading) {
-    const reply = await fetch(`?unless=${shown.dataset.version}`).catch(() => null);
+    const reply = await fetch(`?known_version=${shown.dataset.version}`).catch(() => null);
     if (reply?.status === 200) {
       const fresh = new DOMParser().parseFromString(await reply.text(), "text/html").querySelector("#saga");
       if (!fresh) return; // signed out

@@ -57,15 +57,15 @@ class Backend:
     # Transactions and sessions.
 
     def atomically(self, work: Callable[[], T], token: str = "") -> T:
-        """Run `work` in a transaction. With an attempt's token, `end_transaction` can end it from elsewhere."""
+        """Run `work` in a transaction. With an attempt's token, `terminate_session_of` can end it from elsewhere."""
         with transaction.atomic(self.alias):
             return work()
 
-    def end_transaction(self, token: str) -> None:
+    def terminate_session_of(self, token: str) -> None:
         """Free the row locks of an attempt that was given up, if the database can. Its commit is barred anyway."""
 
     def in_atomic_block(self) -> bool:
-        """Django's one public way to ask this without connecting."""
+        """`get_rollback` raises outside a block, which is Django's one public way to ask this without connecting."""
         try:
             transaction.get_rollback(self.alias)
         except transaction.TransactionManagementError:

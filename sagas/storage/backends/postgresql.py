@@ -16,7 +16,7 @@ from sagas.storage.rows import DERIVED_COLUMNS, ENTRY_COLUMNS, RowUpdate
 
 logger = logging.getLogger("sagas")
 
-# An attempt's transaction is known by an advisory lock. That ends with it, where a pooler would reuse a process id.
+# An attempt's session is found by an advisory lock, and not by its process id, because a pooler reuses those.
 MARK_TRANSACTION = "SELECT pg_advisory_xact_lock(%s::bigint)"
 END_MARKED_SESSION = """SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1
                         AND (classid::bigint << 32 | objid::bigint) = %s::bigint AND pid <> pg_backend_pid()"""
@@ -57,7 +57,7 @@ class PostgreSQL(Backend):
                 self.execute(MARK_TRANSACTION, [int(token, 16)])
             return work()
 
-    def end_transaction(self, token: str) -> None:
+    def terminate_session_of(self, token: str) -> None:
         try:
             self.execute(END_MARKED_SESSION, [int(token, 16)])
         except Error as error:

@@ -1,4 +1,4 @@
-"""A row that a newer release wrote is left, whole, for a newer worker. Older rows are in tests/upgrade."""
+"""A row that a newer release wrote is left, whole, for a newer worker. tests/upgrade has real older rows."""
 
 import json
 from dataclasses import fields
@@ -29,12 +29,13 @@ FORMAT_2 = {
     Kind: "step condition wait sleep child lock on_end",
     Phase: """new queued running backing_off waiting stuck settled blocked recheck_queued rechecking cleanup_queued
               cleaning_up cleanup_backing_off""",
-    Node: "name kind after branch action undo pivot optional is_subscriber only_if_compensated reaches",
+    Node: """name kind predecessors branch action_policy undo_policy pivot optional
+             is_subscriber only_if_compensated reaches""",
     Policy: "database retry timeout queue",
     Retry: "attempts delay max_delay",
-    Progress: """calls arrivals succeeded pending_compensations abandoned_attempts early_signals finished_waits
-                 key_versions counter deadline milestone past_pivot error cause cause_error rejected undone_by_parent
-                 outcome locks parent_waits pending_notification origin trace""",
+    Progress: """calls join_counts succeeded pending_compensations abandoned_attempts early_signals finished_waits
+                 key_versions last_number deadline milestone past_pivot latest_error undo_reason first_error rejected
+                 undone_by_parent outcome locks parent_waits pending_notification late_effect_of trace""",
     Call: """id undo phase due began queue resends claim key_version attempt failures reason rejected unknown_attempts
              open_barrier open_children woken resumed""",
     Claim: "token worker message_id task_id database max_attempts",
@@ -52,6 +53,26 @@ def test_what_is_stored_changes_only_with_the_format_s_number(stored):
     else:
         names = list(stored._fields) if issubclass(stored, tuple) else [field.name for field in fields(stored)]
     assert (formats.CURRENT, names) == (2, FORMAT_2[stored].split())
+
+
+@pytest.mark.parametrize(
+    ("call", "phase"),
+    [
+        ({}, Phase.QUEUED),
+        ({"phase": "backoff"}, Phase.BACKING_OFF),
+        ({"closing": True}, Phase.CLEANUP_QUEUED),
+        ({"closing": True, "phase": "running"}, Phase.CLEANING_UP),
+        ({"closing": True, "phase": "backoff"}, Phase.CLEANUP_BACKING_OFF),
+        ({"closing": True, "phase": "stuck"}, Phase.STUCK),
+        ({"blocked": True}, Phase.RECHECK_QUEUED),
+        ({"blocked": True, "phase": "running"}, Phase.RECHECKING),
+        ({"blocked": True, "phase": "waiting"}, Phase.BLOCKED),
+        ({"blocked": True, "phase": "backoff"}, Phase.BACKING_OFF),
+    ],
+)
+def test_format_1_s_flags_become_phases(call, phase):
+    [converted] = formats.load_progress(json.dumps({"calls": {"3": call}}), format_version=1).calls
+    assert (converted.id, converted.phase) == (CallId(3), phase)
 
 
 def with_a_new_field(row):

@@ -100,8 +100,17 @@ def test_a_crash_is_found_by_a_worker_that_lacks_the_saga(h):
 
 
 def test_a_call_in_a_later_turn_has_keys_a_barrier_and_history_of_its_own(h):
-    keys = []
-    note = step("note", lambda ctx: keys.append(ctx.idempotency_key), lambda ctx: keys.append(ctx.action_key))
+    keys, results = [], []
+
+    def act(ctx):
+        keys.append(ctx.idempotency_key)
+        return "of turn 2"
+
+    def undo(ctx):
+        keys.append(ctx.action_key)
+        results.append(ctx.result)
+
+    note = step("note", act, undo)
     instance = Saga("s", note, step("move", atomic="other"), step("refuse", raising(Reject()))).start()
     progress = store.read(instance.id).progress
     progress.calls[0].id = CallId(0, turn=2)
@@ -113,5 +122,5 @@ def test_a_call_in_a_later_turn_has_keys_a_barrier_and_history_of_its_own(h):
         *[(name, 2, False) for name in ("note", "move", "refuse")],
         *[("move", 2, True), ("note", 2, True), ("note", 1, True)],
     ]
-    assert keys[0] == keys[1] != keys[2]
+    assert keys[0] == keys[1] != keys[2] and results == ["of turn 2", None]
     assert all("move#2" in barrier.key for barrier in Barrier.objects.using("other"))

@@ -136,7 +136,7 @@ def test_a_stale_page_cannot_act_even_when_the_saga_looks_the_same(admin_client,
 
 def visit(instance):
     """Write the row as the sweep does, though nothing is due."""
-    return apply.write([apply.decide_for(store.read(instance.id), Tick())], visiting=True)[0]
+    return apply.write([apply.decide_for(store.read(instance.id), Tick())], by_sweep=True)[0]
 
 
 def test_a_visit_of_the_sweep_does_not_make_a_page_stale(admin_client, h):
@@ -233,7 +233,7 @@ def test_a_family_that_is_selected_whole_is_reported_as_resumed(admin_client, h,
 
 
 def test_selecting_all_begins_at_the_page_that_is_shown(admin_client, h, monkeypatch):
-    monkeypatch.setattr(listing, "STRETCH", 2)
+    monkeypatch.setattr(listing, "MAX_SCAN", 2)
     rare, common = (Saga(name, WaitFor("go")) for name in ("rare", "common"))
     sagas = [saga.start() for saga in (common, rare, rare, common, common)]
     further_back = admin_client.get(LIST, {"type": "rare"}).context["page"].next

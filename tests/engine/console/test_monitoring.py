@@ -90,7 +90,7 @@ def test_entries_are_counted_once_in_whatever_order_they_commit(seed):
         visible.add(id)
         if rng.random() < 0.3 or len(visible) == 70:
             unseen = [id for id in sorted(visible) if id > totals.last or any(a <= id <= b for a, b, _ in totals.gaps)]
-            totals.take([(id, "t", "s", False, "succeeded", id, 1) for id in unseen], now=0)
+            totals.count([(id, "t", "s", False, "succeeded", id, 1) for id in unseen], now=0)
     assert totals.steps["t/s/action"].seconds == sum(visible)
 
 
@@ -114,8 +114,8 @@ def test_an_entry_that_commits_after_later_ones_is_counted_once_by_racing_proces
         with transaction.atomic():
             fail_once()
             pool.submit(elsewhere, fail_once).result()
-            assert pool.submit(elsewhere, tally.advance).result().steps["t/s/action"].failures["failed"] == 1
-        totals = list(pool.map(elsewhere, [tally.advance] * 8))
+            assert pool.submit(elsewhere, tally.update).result().steps["t/s/action"].failures["failed"] == 1
+        totals = list(pool.map(elsewhere, [tally.update] * 8))
     assert {each.steps["t/s/action"].failures["failed"] for each in totals} == {2}
 
 

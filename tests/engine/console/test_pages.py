@@ -115,7 +115,7 @@ def test_search_finds_a_saga_however_its_id_or_key_is_typed(admin_client, h, che
 @pytest.mark.parametrize("state", ["", "COMPLETED", listing.OPEN, "STARTED"])
 @pytest.mark.parametrize("type", ["", "rare"])
 def test_pages_list_every_match_once_even_when_read_in_stretches(h, monkeypatch, state, type):
-    monkeypatch.setattr(listing, "STRETCH", 4)
+    monkeypatch.setattr(listing, "MAX_SCAN", 4)
     sagas = [Saga(name, WaitFor("go")) for name in ("rare", "common")]
     for number in range(30):  # all at one instant, so every order has ties
         instance = sagas[number % 7 > 1].start()

@@ -8,7 +8,7 @@ from django.apps import apps
 
 
 @dataclass(frozen=True)
-class Place:
+class SourceLocation:
     line: str  # "path:number"
     module: CodeType | None  # the module whose top level led there, if one did
     at_import: bool
@@ -16,19 +16,21 @@ class Place:
     def __str__(self) -> str:
         return self.line
 
-    def is_reload_of(self, earlier: "Place") -> bool:
+    def is_reload_of(self, earlier: "SourceLocation") -> bool:
         if self.module is None or earlier.module is None:
             return False
         return self.module is not earlier.module and self.module.co_filename == earlier.module.co_filename
 
 
-def place_of_caller() -> Place:
+def location_of_caller() -> SourceLocation:
     frame = inspect.currentframe()
     assert frame
     while frame.f_back and _module_name(frame).partition(".")[0] in ("sagas", "typing"):
         frame = frame.f_back
     module = _module_being_run(frame)
-    return Place(f"{frame.f_code.co_filename}:{frame.f_lineno}", module, at_import=bool(module) or not apps.ready)
+    return SourceLocation(
+        f"{frame.f_code.co_filename}:{frame.f_lineno}", module, at_import=bool(module) or not apps.ready
+    )
 
 
 def _module_being_run(caller: FrameType) -> CodeType | None:

@@ -15,7 +15,7 @@ def latest_events() -> list[OutboxEvent]:
         for alias in outbox.databases()
         for relayed in (True, False)
         for event in OutboxEvent.objects.using(alias)
-        .filter(relayed__in=[relayed])
+        .where_relayed(relayed)
         .defer("payload", "payload_json", "path")
         .order_by("-created_at")[:SAMPLE]
     }

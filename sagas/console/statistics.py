@@ -32,14 +32,14 @@ class Group:
     @property
     def filter(self) -> str:
         """What the `last_error` of each of its sagas is like."""
-        return words.likeness(self.step, self.error)
+        return words.error_group_key(self.step, self.error)
 
 
 def grouped(failures: Iterable[tuple[str, str, str, str, UUID, datetime]]) -> list[Group]:
     """Group (type, step, event, error, saga, time), given latest first. The largest group comes first."""
     groups: dict[tuple[str, str, str, str], Group] = {}
     for type, step, event, error, saga, at in failures:
-        alike = (type, step, event, words.pattern(error))
+        alike = (type, step, event, words.normalise_error(error))
         if alike not in groups:
             groups[alike] = Group(type, step, event, error.partition("\n")[0], saga, at)
         groups[alike].count += 1
@@ -48,7 +48,7 @@ def grouped(failures: Iterable[tuple[str, str, str, str, UUID, datetime]]) -> li
 
 def by_last_error(sagas: Iterable[tuple[str, str, UUID, datetime]]) -> list[Group]:
     """Group (type, last error, id, time)."""
-    split = ((type, *words.blame(error), id, at) for type, error, id, at in sagas)
+    split = ((type, *words.split_error(error), id, at) for type, error, id, at in sagas)
     return grouped((type, step, "", error, id, at) for type, step, error, id, at in split)
 
 

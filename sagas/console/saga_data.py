@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from django.conf import settings
 from django.db.models import Count
-from django.views.debug import get_default_exception_reporter_filter
+from django.utils.module_loading import import_string
 
 from sagas.console import words
 from sagas.core.history import EntryType
@@ -16,12 +17,21 @@ from sagas.storage import store
 from sagas.storage.rows import SagaRow
 
 COLUMNS = ("id", "type", "key", "state", "reason", "last_error", "started_at", "updated_at", "ended_at", "parent_id")
-ENTRY = ("at", "event", "step", "compensation", "attempt", "mode", "seconds", "error", "traceback", "task_id")
+ENTRY_FIELDS = ("at", "event", "step", "compensation", "attempt", "mode", "seconds", "error", "traceback", "task_id")
 
 
 def mask(value: Any, name: str = "") -> Any:
     """Hide what Django's error reports would, by field name. A value with no fields of its own goes by `name`."""
-    return get_default_exception_reporter_filter().cleanse_setting("" if isinstance(value, dict) else name, value)
+    reporter = import_string(settings.DEFAULT_EXCEPTION_REPORTER_FILTER)()
+
+    def masked(name: str, value: Any) -> Any:
+        if name == settings.SESSION_COOKIE_NAME or reporter.hidden_settings.search(name):
+            return reporter.cleansed_substitute
+        if isinstance(value, dict):
+            return {key: masked(key, item) for key, item in value.items()}
+        return [masked("", item) for item in value] if isinstance(value, list) else value
+
+    return masked("" if isinstance(value, dict) else name, value)
 
 
 def result(entry: HistoryEntry) -> Any:
@@ -42,8 +52,8 @@ def readable_row(instance: SagaInstance) -> SagaRow | None:
         return None
 
 
-def current(instance: SagaInstance) -> list[tuple[str, str]]:
-    """The calls in hand, each with what it is doing."""
+def open_calls(instance: SagaInstance) -> list[tuple[str, str]]:
+    """The open calls, each with what it is doing."""
     if instance.ended_at or not (row := readable_row(instance)):
         return []
     calls = [(row.plan.nodes[call.id.node], call) for call in row.progress.calls]
@@ -61,7 +71,7 @@ def keys(instance: SagaInstance) -> list[dict[str, str]]:
             own = idempotency_key(row.id, node.name, call.id.turn, call.undo, call.key_version)
             found.append({"step": words.label(node.name, call.undo), "key": own})
             if call.undo:
-                found.append({"step": node.name, "key": action_key(row.origin, node.name, call.id, row.progress)})
+                found.append({"step": node.name, "key": action_key(row.acts_for, node.name, call.id, row.progress)})
     return found
 
 
@@ -89,11 +99,11 @@ def children(instance: SagaInstance) -> list[dict[str, Any]]:
 
 
 def summary(instance: SagaInstance) -> dict[str, Any]:
-    now = [{"step": step, "standing": standing} for step, standing in current(instance)]
-    return {name: getattr(instance, name) for name in COLUMNS} | {"current": now}
+    calls = [{"step": step, "standing": activity} for step, activity in open_calls(instance)]
+    return {name: getattr(instance, name) for name in COLUMNS} | {"current": calls}
 
 
-def whole(instance: SagaInstance) -> dict[str, Any]:
+def as_dict(instance: SagaInstance) -> dict[str, Any]:
     return summary(instance) | {
         "idempotency_keys": keys(instance),
         "input": mask(instance.context),
@@ -107,7 +117,7 @@ def whole(instance: SagaInstance) -> dict[str, Any]:
         ],
         "children": children(instance),
         "history": [
-            {name: getattr(entry, name) for name in (*ENTRY, "actor", "note")} | {"result": result(entry)}
+            {name: getattr(entry, name) for name in (*ENTRY_FIELDS, "actor", "note")} | {"result": result(entry)}
             for entry in instance.history
         ],
     }
