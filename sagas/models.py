@@ -219,14 +219,14 @@ class HistoryEntry(models.Model):
         return values.load(self.result_json or "null")
 
     @classmethod
-    def outcomes(cls) -> models.QuerySet["HistoryEntry"]:
+    def result_entries(cls) -> models.QuerySet["HistoryEntry"]:
         """The entries that hold the results of users' actions."""
         found = cls.objects.filter(compensation=False, event__in=(EntryType.SUCCEEDED.value, EntryType.SKIPPED.value))
         return found.exclude(step__contains=":").exclude(step=ON_END).order_by("id")
 
     @classmethod
     def results(cls, saga: UUID, steps: "Iterable[str] | None" = None) -> dict[str, str]:
-        found = cls.outcomes().filter(saga=saga, **({} if steps is None else {"step__in": steps}))
+        found = cls.result_entries().filter(saga=saga, **({} if steps is None else {"step__in": steps}))
         return {step: text or "null" for step, text in found.values_list("step", "result_json")}
 
 

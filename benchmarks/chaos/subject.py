@@ -133,5 +133,5 @@ def out_of_attempts() -> Iterable[Any]:
     for saga, step, failures in counts:
         plan = sagas[saga].decode()[0]
         at = plan.index[step]
-        if at <= plan.pivot and at != plan.on_end and failures >= plan.retry(at, False).attempts:
+        if at <= plan.pivot_or_end and at != plan.on_end and failures >= plan.retry(at, False).attempts:
             yield sagas[saga]

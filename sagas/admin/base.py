@@ -1,4 +1,4 @@
-"""What the console's pages share. Nothing can be added, edited or deleted: those views do not exist."""
+"""What the admin's pages share. Nothing can be added, edited or deleted: those views do not exist."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any

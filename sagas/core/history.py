@@ -33,7 +33,7 @@ class Entry:
     turn: int = 0
     compensation: bool = False
     attempt: int = 0
-    mode: str = ""  # the released name of the column for an atomic attempt's database
+    mode: str = ""  # an atomic attempt's database
     seconds: float | None = None
     result_json: str | None = None
     error: str = ""

@@ -10,12 +10,13 @@ class Phase(StrEnum):
     BACKING_OFF = "backing_off"  # `due` is the next attempt
     WAITING = "waiting"  # for a signal, a timer, children or locks; `due` is when the wait ends, if it does
     STUCK = "stuck"  # waiting for a person
-    SETTLED = "settled"  # succeeded or given up; never stored
+    SETTLED = "settled"  # it succeeded, or will not be tried again; never stored
 
     # A child needs a person. The saga stays FAILED while a worker checks whether that is still so.
     BLOCKED = "blocked"
     RECHECK_QUEUED = "recheck_queued"
     RECHECKING = "rechecking"
+    RECHECK_BACKING_OFF = "recheck_backing_off"
 
     # Before a call counts as failed, its open barrier is closed or its open children are cancelled.
     CLEANUP_QUEUED = "cleanup_queued"
@@ -72,7 +73,12 @@ MOVES: dict[Phase, dict[Move, Phase]] = {
         Move.ENQUEUE: Phase.RECHECK_QUEUED,
         Move.CLEAN_UP: Phase.CLEANUP_QUEUED,
     },
-    Phase.RECHECKING: _AFTER_AN_ATTEMPT,
+    Phase.RECHECKING: {
+        **_AFTER_AN_ATTEMPT,
+        Move.BACK_OFF: Phase.RECHECK_BACKING_OFF,
+        Move.ENQUEUE: Phase.RECHECK_QUEUED,
+    },
+    Phase.RECHECK_BACKING_OFF: {Move.ENQUEUE: Phase.RECHECK_QUEUED, Move.CLEAN_UP: Phase.CLEANUP_QUEUED},
     Phase.CLEANUP_QUEUED: {
         Move.CLAIM: Phase.CLEANING_UP,
         Move.ENQUEUE: Phase.CLEANUP_QUEUED,
@@ -89,10 +95,10 @@ MOVES: dict[Phase, dict[Move, Phase]] = {
 # The phases that have something in common.
 IN_A_QUEUE = frozenset({Phase.QUEUED, Phase.RECHECK_QUEUED, Phase.CLEANUP_QUEUED})
 ON_A_WORKER = frozenset({Phase.RUNNING, Phase.RECHECKING, Phase.CLEANING_UP})
-BETWEEN_ATTEMPTS = frozenset({Phase.BACKING_OFF, Phase.CLEANUP_BACKING_OFF})
+BETWEEN_ATTEMPTS = frozenset({Phase.BACKING_OFF, Phase.RECHECK_BACKING_OFF, Phase.CLEANUP_BACKING_OFF})
 IN_A_WAIT = frozenset({Phase.WAITING, Phase.BLOCKED})
 IN_CLEANUP = frozenset({Phase.CLEANUP_QUEUED, Phase.CLEANING_UP, Phase.CLEANUP_BACKING_OFF})
-BEHIND_A_FAILED_CHILD = frozenset({Phase.BLOCKED, Phase.RECHECK_QUEUED, Phase.RECHECKING})
+BEHIND_A_FAILED_CHILD = frozenset({Phase.BLOCKED, Phase.RECHECK_QUEUED, Phase.RECHECKING, Phase.RECHECK_BACKING_OFF})
 NEEDS_A_PERSON = BEHIND_A_FAILED_CHILD | {Phase.STUCK}
 
 

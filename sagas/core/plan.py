@@ -35,7 +35,7 @@ class Node:
     optional: bool = False
     is_subscriber: bool = False  # so an error needs a person even when it changed nothing
     only_if_compensated: bool = False  # for an `on_end`
-    reaches: str = ""
+    reaches: str = ""  # a milestone: the saga's `state` once this node has succeeded
 
     @property
     def rules(self) -> Rules:
@@ -62,7 +62,7 @@ class Plan:
         self.is_subscriber = stored[0].is_subscriber
 
         self.index = {node.name: index for index, node in enumerate(stored)}
-        self.pivot = next((index for index, node in enumerate(stored) if node.pivot), len(stored))
+        self.pivot_or_end = next((index for index, node in enumerate(stored) if node.pivot), len(stored))
         self.on_end = self.index.get(ON_END)
         self.predecessors = [
             default_predecessors(index) if node.predecessors is None else node.predecessors
@@ -98,7 +98,7 @@ class Plan:
 
     def must_succeed(self, index: int) -> bool:
         """Whether the node comes when there is no way back, so that its failure can only wait for a person."""
-        return index == self.on_end or (index > self.pivot and not self.nodes[index].optional)
+        return index == self.on_end or (index > self.pivot_or_end and not self.nodes[index].optional)
 
     def retry(self, index: int, undo: bool) -> Retry:
         policy = self.policy(index, undo)

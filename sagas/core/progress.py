@@ -61,7 +61,7 @@ class Progress:
     past_pivot: bool = False  # from the pivot's first claim on
     latest_error: str = ""
     undo_reason: str = ""  # why the saga is being undone
-    first_error: str = ""  # the latest error at the time when the undoing began
+    error_that_began_undo: str = ""
     rejected: bool = False  # it is being undone because of a `Reject`
     undone_by_parent: bool = False
     outcome: str = ""  # set once only `on_end` is left
@@ -112,9 +112,9 @@ class Progress:
         return next((call for call in self.calls if call.phase in NEEDS_A_PERSON), None)
 
     @property
-    def last_error(self) -> str:
-        if self.first_error and self.latest_error != self.first_error:
-            return f"{self.latest_error}\nFirst cause: {self.first_error}"
+    def error_with_first_cause(self) -> str:
+        if self.error_that_began_undo and self.latest_error != self.error_that_began_undo:
+            return f"{self.latest_error}\nFirst cause: {self.error_that_began_undo}"
         return self.latest_error
 
     @property

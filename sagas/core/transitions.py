@@ -225,7 +225,7 @@ def escalate(decision: Decision, call: Call) -> None:
 def start_compensating(decision: Decision, cause: str) -> None:
     """Begin to undo the saga. Running attempts finish first; every other action ends now."""
     progress = decision.progress
-    progress.undo_reason, progress.first_error = cause, progress.latest_error
+    progress.undo_reason, progress.error_that_began_undo = cause, progress.latest_error
     progress.past_pivot, progress.outcome = False, ""
     progress.join_counts.clear()
     for call in list(progress.calls):

@@ -51,7 +51,7 @@ class Step(Generic[Input]):
 
     With `atomic=True` or a database alias, it writes only to that database and takes effect exactly once.
     Otherwise it may call anything, runs at most once unless `retry=` is given, and is compensated when
-    its outcome is unknown.
+    its outcome is unknown. `reaches` names a milestone, which is the saga's `state` once the step has succeeded.
     """
 
     action: Callable[[Context[Input]], object] | Remote[Input]

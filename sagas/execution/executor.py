@@ -54,7 +54,7 @@ def claim(saga_id: UUID, step: str, undo: bool, claimant: Claimant, row: SagaRow
     except (SagaInstance.DoesNotExist, NewerFormat):  # it has been pruned, or a newer worker's sweep will send it again
         return None
     send_and_notify(change)
-    # Not by the refusal: a write that seemed to fail may have claimed the call, so that its repeat was refused.
+    # Look for our token, and not at the refusal: a write that seemed to fail may have made the claim after all.
     return Attempt.claimed_with(claimant.token, change.row)
 
 
@@ -78,7 +78,7 @@ class Executor:
     def __init__(self, attempt: Attempt, claim_next: Callable[[], ClaimNext | None] = lambda: None) -> None:
         self.attempt, self.handler, self._claim_next = attempt, handler_for(attempt.node), claim_next
         self._next_claim: ClaimNext | None = None
-        self._checkpoint_in_work: Change | None = None  # an `atomic=True` step's, which its own transaction writes
+        self._atomic_checkpoint: Change | None = None  # an `atomic=True` step's, which its own transaction writes
         self._process_stop: BaseException | None = None
 
     def run(self) -> NextActions:
@@ -86,7 +86,7 @@ class Executor:
         if report is None:
             return NextActions(is_still_running=True)
         try:
-            change = self._checkpoint_in_work or retry_through_outage(lambda: self._checkpoint_separately(report))
+            change = self._atomic_checkpoint or retry_through_outage(lambda: self._checkpoint_separately(report))
         except NewerFormat:
             return self._leave_to_a_newer_worker(report)
         if self._process_stop:
@@ -117,19 +117,20 @@ class Executor:
 
     def _in_transaction(self, work: Callable[[], T]) -> T:
         """Do the work in the attempt's database. If that is restarting, wait, unless the function has been called."""
-        attempt = self.attempt
+        attempt, backend = self.attempt, backend_for(self.attempt.database)
 
         def once() -> T:
-            with leaving_no_transaction_open():
-                return backend_for(attempt.database).atomically(work, attempt.token)
+            # A block that the function leaves open is ended in place of ours, which is then found to be still open.
+            with leaving_no_transaction_open(lambda: [backend]):
+                return backend.atomically(work, attempt.token)
 
         return retry_through_outage(once, may_repeat=lambda: not attempt.function_began)
 
     def _work_with_checkpoint(self) -> Succeeded:
         """`atomic=True`: the effect commits with the checkpoint, or not at all."""
         report = self._run_atomic_function()
-        self._checkpoint_in_work = self._apply_with_next_claim(report)
-        if self._checkpoint_in_work.decision.refusal:
+        self._atomic_checkpoint = self._apply_with_next_claim(report)
+        if self._atomic_checkpoint.decision.refusal:
             raise Abandoned("The attempt was given up.")
         return report
 
@@ -159,11 +160,11 @@ class Executor:
         if isinstance(error, SoftTimeLimitExceeded):
             close_all_outside_transactions()  # it may have struck in the middle of a query
         # With a checkpoint written, the error came at the commit or from a hook after it. Only the history can say.
-        committed = bool(self._checkpoint_in_work) and not isinstance(error, Abandoned) and self._is_in_history()
+        committed = bool(self._atomic_checkpoint) and not isinstance(error, Abandoned) and self._is_in_history()
         signals.attempt_raised.send(None, attempt=attempt, error=error, committed=committed)
         if committed:
             return Succeeded(attempt.token)  # it needs no result: the checkpoint has stored that
-        self._checkpoint_in_work = None
+        self._atomic_checkpoint = None
         return failure_from(attempt.token, error, may_reject=not attempt.function_returned)
 
     def _is_in_history(self) -> bool:

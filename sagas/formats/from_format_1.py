@@ -17,7 +17,7 @@ PROGRESS_KEYS = {
     "serial": "last_number",
     "error": "latest_error",
     "cause": "undo_reason",
-    "cause_error": "first_error",
+    "cause_error": "error_that_began_undo",
     "origin": "late_effect_of",
     "committed": "past_pivot",
     "recalled": "undone_by_parent",
@@ -34,7 +34,12 @@ CLAIM_KEYS = {
 }
 PHASES = {"backoff": "backing_off"}
 PHASES_IF_CLOSING = {"queued": "cleanup_queued", "running": "cleaning_up", "backoff": "cleanup_backing_off"}
-PHASES_IF_BLOCKED = {"waiting": "blocked", "queued": "recheck_queued", "running": "rechecking"}
+PHASES_IF_BLOCKED = {
+    "waiting": "blocked",
+    "queued": "recheck_queued",
+    "running": "rechecking",
+    "backoff": "recheck_backing_off",
+}
 
 
 def plan(nodes: list[Json]) -> list[Json]:

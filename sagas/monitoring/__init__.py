@@ -1,1 +1,1 @@
-"""Logs, traces, metrics, mail and retention."""
+"""Logs, traces, metrics and mail, and the housekeeping that follows a sweep."""

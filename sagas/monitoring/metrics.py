@@ -15,7 +15,7 @@ from sagas.models import SagaInstance
 from sagas.monitoring import tally
 from sagas.storage.times import to_datetime
 
-RECENT = 300
+RECENT_SECONDS = 300
 
 
 class SagaCollector(Collector):
@@ -23,7 +23,7 @@ class SagaCollector(Collector):
         checked, ended = health.check(), SagaInstance.objects.ended()
         states = dict.fromkeys(State.__members__, 0) | checked.states
         states |= {state: ended.filter(state=state).count() for state in ENDED}
-        recent = ended.filter(state__in=ENDED, ended_at__gte=to_datetime(runtime.current.now() - RECENT))
+        recent = ended.filter(state__in=ENDED, ended_at__gte=to_datetime(runtime.current.now() - RECENT_SECONDS))
         outcomes = dict.fromkeys(ENDED, 0) | dict(recent.values_list("state").annotate(count=Count("*")))
         queues = {queue.name or "(default)": queue for queue in checked.queues}
         sweep_age = math.inf if checked.sweep_age is None else checked.sweep_age

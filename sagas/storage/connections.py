@@ -48,7 +48,7 @@ def close_stale() -> None:
         _closed_at = time.monotonic()
         close_all_outside_transactions()
     for backend in _idle():
-        if backend.was_closed_by_server() or not transaction.get_autocommit(backend.alias):
+        if backend.may_be_dead() or not transaction.get_autocommit(backend.alias):
             backend.connection.close()
 
 
@@ -65,13 +65,13 @@ def check_can_commit(alias: str) -> None:
 
 
 @contextmanager
-def leaving_no_transaction_open() -> Iterator[None]:
+def leaving_no_transaction_open(backends: Callable[[], list[Backend]] = backends_in_use) -> Iterator[None]:
     """For users' code. A transaction that it left open would swallow every later claim and checkpoint."""
-    already_open = {backend.alias for backend in backends_in_use() if backend.in_atomic_block()}
+    already_open = {backend.alias for backend in backends() if backend.in_atomic_block()}
     try:
         yield
     finally:
-        left_open = [each.alias for each in backends_in_use() if each.alias not in already_open and _roll_back(each)]
+        left_open = [each.alias for each in backends() if each.alias not in already_open and _roll_back(each)]
     if left_open:
         raise left_open_error(left_open[0])
 

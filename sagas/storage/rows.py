@@ -34,7 +34,6 @@ class SagaRow:
 
     version: int = 0
     format_version: int = formats.CURRENT
-    progress_text: str = ""
     state: str = ""
     due_at: float | None = None
 
@@ -78,7 +77,7 @@ def derived_columns(progress: Progress, now: float) -> dict[str, Any]:
         "progress": formats.dump_progress(progress),
         "state": progress.state,
         "reason": progress.reason,
-        "last_error": progress.last_error,
+        "last_error": progress.error_with_first_cause,
         "is_running": progress.is_running,
         "due_at": min(timers, default=None),
         "queue": queue,

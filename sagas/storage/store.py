@@ -82,7 +82,6 @@ def _parse(values: Sequence[Any]) -> SagaRow:
         position=stored.position,
         version=stored.version,
         format_version=stored.format_version,
-        progress_text=stored.progress,
         state=stored.state,
         due_at=stored.due_at,
         input=InputText(input[0], bool(input[1])) if input else None,
@@ -137,9 +136,10 @@ def write(decided: Sequence[tuple[SagaRow, Decision]], *, by_sweep: bool = False
 
 
 def _update(row: SagaRow, decision: Decision, by_sweep: bool) -> RowUpdate | None:
-    progress, columns = decision.progress, derived_columns(decision.progress, decision.now)
-    if columns["progress"] == row.progress_text and not (decision.entries or by_sweep):
+    progress = decision.progress
+    if not (decision.entries or by_sweep) and progress == row.progress:
         return None
+    columns = derived_columns(progress, decision.now)
     only_puts_off_the_timer = row.due_at and columns["due_at"] and decision.now < row.due_at <= columns["due_at"]
     if only_puts_off_the_timer and columns["is_running"]:
         columns["due_at"] = row.due_at  # an early visit is harmless, and PostgreSQL then has no index to update
@@ -158,7 +158,6 @@ def _as_written(row: SagaRow, decision: Decision, columns: dict[str, Any], versi
         progress=decision.progress,
         version=version,
         format_version=formats.CURRENT,
-        progress_text=columns["progress"],
         state=columns["state"],
         due_at=columns["due_at"],
         results=row.results | new_results,

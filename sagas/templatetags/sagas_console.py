@@ -1,4 +1,4 @@
-"""Filters for the console's templates."""
+"""Filters for the admin's templates."""
 
 import json
 from datetime import datetime

@@ -36,7 +36,7 @@ class WorldProtocol(Protocol):
     databases_in_use: Databases
     clock: float
     calls: list[str]
-    working: list["SimulatedAttempt"]
+    running_attempts: list["SimulatedAttempt"]
 
     def location(self, link: Link) -> str: ...
     def title(self, link: Link, name: str) -> str: ...
@@ -94,7 +94,7 @@ class SimulatedAttempt:
 
     def run_as_worker(self) -> None:
         """Be the worker."""
-        self.world.working.append(self)
+        self.world.running_attempts.append(self)
         try:
             next_actions = Executor(self.attempt, self._at_checkpoint).run()
         except Crash:
@@ -102,7 +102,7 @@ class SimulatedAttempt:
         else:
             self.world.after_commit(next_actions.chains, after=self)
         finally:
-            self.world.working.pop()
+            self.world.running_attempts.pop()
 
     def _at_checkpoint(self) -> ClaimNext | None:
         """The executor's `claim_next` serves as a hook, to crash just before the checkpoint."""

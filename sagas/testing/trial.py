@@ -28,6 +28,7 @@ Placement = tuple[str, str]  # a point, and the fault placed there
 Options = Iterator[tuple[str, T]]
 Act = Callable[[], object]
 
+# As the docs name them. "first" lets another job go before this one.
 KINDS = frozenset(FaultKind) - {FaultKind.NONE} | {
     "crash-commit",
     "lost",
@@ -86,7 +87,7 @@ class Trial(World):
 
     def started(self, instance: SagaInstance) -> None:
         super().started(instance)
-        if not self.working:  # a saga that a step starts is that step's own business
+        if not self.running_attempts:  # a saga that a step starts is that step's own business
             self._cancellable.add(instance.id)
 
     # Faults in a call.

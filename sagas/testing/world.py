@@ -63,7 +63,7 @@ class World(Runtime):
         self.jobs: deque[Job] = deque()
         self.test_actions: deque[Job] = deque()  # the test's own acts, for when nothing else is due
         self.hanging: list[Job] = []  # attempts that are hanging
-        self.working: list[SimulatedAttempt] = []
+        self.running_attempts: list[SimulatedAttempt] = []  # a stack: a step may advance the clock, and others run
         self.planted_faults: list[PlantedFault] = []
         self.calls: list[str] = []
         self.instances: list[weakref.ref[SagaInstance]] = []
@@ -82,15 +82,17 @@ class World(Runtime):
             self.jobs.append(Job(self.location(link), title, partial(self._deliver, link), link))
 
     def send_remote(self, task: RemoteTask) -> None:
-        simulated = self.working[-1]
+        simulated = self.running_attempts[-1]
         serve = partial(simulated.start_with_fault, partial(simulated.run_as_remote, task.kwargs))
         self.jobs.append(Job(f"{simulated.location}/task", f"the remote task {simulated.title}", serve))
 
     def send_reply(self, link: Link, token: str, result: object) -> None:
-        self.reply(self.working[-1], partial(remote.reply, UUID(link.saga_id), link.step, link.undo, token, result))
+        self.reply(
+            self.running_attempts[-1], partial(remote.reply, UUID(link.saga_id), link.step, link.undo, token, result)
+        )
 
     def call(self, function: Callable[[Any], object], argument: object) -> object:
-        return self.working[-1].intercept_call(function, argument)
+        return self.running_attempts[-1].intercept_call(function, argument)
 
     def databases(self) -> list[str]:
         return [connection.alias for connection in self.databases_in_use.connections]
@@ -218,7 +220,9 @@ class World(Runtime):
 
     def advance(self, seconds: float) -> None:
         until = self.clock + seconds
-        if self.working and self.working[-1].attempt.database:  # others' work would join this step's transaction
+        if (
+            self.running_attempts and self.running_attempts[-1].attempt.database
+        ):  # others' work would join this step's transaction
             self.clock = until
             return
         self.after_commit()

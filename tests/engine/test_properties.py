@@ -18,7 +18,7 @@ def check_each_decision(world, before, decision):
     if before.ended:
         assert after.state == before.state, "an ended saga never changes state"
     if before.undo_reason:
-        assert (after.undo_reason, after.first_error) == (before.undo_reason, before.first_error), (
+        assert (after.undo_reason, after.error_that_began_undo) == (before.undo_reason, before.error_that_began_undo), (
             "the first cause is kept"
         )
     passed = {

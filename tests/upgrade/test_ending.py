@@ -2,11 +2,16 @@
 
 import json
 from datetime import timedelta
+from types import SimpleNamespace
 from uuid import UUID
 
 import pytest
 from celery import current_app
+from django.apps import apps
 from django.contrib.auth.models import User
+from django.db import connection
+from django.db.migrations.exceptions import IrreversibleError
+from django.db.migrations.loader import MigrationLoader
 
 from orders.models import Order, Token
 from sagas import KeyConflict
@@ -129,3 +134,18 @@ def test_a_repeated_request_returns_the_same_order(client, style):
     headers = {"Authorization": f"Bearer {token}", "Idempotency-Key": key}
     answer = client.post("/api/orders", order_body({"A": 2}), "application/json", headers=headers)
     assert (answer.json()["id"], Order.objects.count()) == (str(stored.pk), 14)
+
+
+def test_a_request_that_is_refused_rewrites_no_row():
+    rows = SagaInstance.objects.filter(state="COMPLETED")
+    before = list(rows.values())
+    assert not any(saga.cancel() for saga in rows) and before
+    assert list(rows.values()) == before
+
+
+def test_going_back_is_refused_once_a_row_is_in_the_new_format():
+    [step_back] = MigrationLoader(None).get_migration_by_prefix("sagas", "0006").operations
+    step_back.reverse_code(apps, SimpleNamespace(connection=connection))
+    booking.start({"case": "new"})
+    with pytest.raises(IrreversibleError, match="format 2"):
+        step_back.reverse_code(apps, SimpleNamespace(connection=connection))

@@ -133,7 +133,7 @@ def _not_yet_if_any(attempt: Attempt, children: Children) -> NotYet | None:
 
 def _results(children: Children, *, as_list: bool) -> str:
     by_child: dict[UUID, dict[str, Any]] = defaultdict(dict)
-    entries = HistoryEntry.outcomes().filter(saga__in=children)
+    entries = HistoryEntry.result_entries().filter(saga__in=children)
     for saga_id, step, text in entries.values_list("saga", "step", "result_json"):
         by_child[saga_id][step] = values.load(text or "null")
     results = [by_child[saga_id] for saga_id in children.order_by("position").values_list("id", flat=True)]

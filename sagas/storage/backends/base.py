@@ -80,9 +80,9 @@ class Backend:
     def transaction_state(self) -> TransactionState:
         return TransactionState.IDLE
 
-    def was_closed_by_server(self) -> bool:
-        """Whether an idle connection is known to be dead, without a round trip."""
-        return False
+    def may_be_dead(self) -> bool:
+        """Whether an idle connection should be closed. One that cannot be checked cheaply is, as Celery would."""
+        return True
 
     # Sagas.
 

@@ -3,6 +3,7 @@
 import logging
 import select
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 from uuid import UUID
@@ -51,6 +52,10 @@ class PostgreSQL(Backend):
     can_prepare_statements = True
     an_error_aborts_the_transaction = True
 
+    def time_parameter(self, seconds: float) -> object:
+        """Always aware: without USE_TZ, a local time would be ambiguous when the clocks go back."""
+        return datetime.fromtimestamp(seconds, UTC)
+
     def atomically(self, work: Callable[[], T], token: str = "") -> T:
         with transaction.atomic(self.alias):
             if token:
@@ -68,7 +73,7 @@ class PostgreSQL(Backend):
         status = driver.info.transaction_status if driver and not driver.closed else 0
         return TRANSACTION_STATES.get(status, TransactionState.IDLE)
 
-    def was_closed_by_server(self) -> bool:
+    def may_be_dead(self) -> bool:
         """An idle connection has something to read only when the server says goodbye."""
         if self.driver_connection.closed:
             return True

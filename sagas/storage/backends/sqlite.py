@@ -53,6 +53,9 @@ class SQLite(Backend):
         is_open = self.driver_connection and self.driver_connection.in_transaction
         return TransactionState.OPEN if is_open else TransactionState.IDLE
 
+    def may_be_dead(self) -> bool:
+        return False
+
     def fetch_sagas(self, select: str, saga_ids: Sequence[UUID]) -> list[tuple[Any, ...]]:
         ids = to_json([saga_id.hex for saga_id in saga_ids]).decode()
         return self.fetch(f"{select} WHERE id IN (SELECT value FROM json_each(%s))", [ids])

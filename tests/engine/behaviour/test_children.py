@@ -1,9 +1,11 @@
 import json
+from unittest import mock
 
 import pytest
 
-from sagas import Child, Parallel, Reject, Saga, Sleep, WaitFor
+from sagas import Child, Parallel, Reject, Retry, Saga, Sleep, WaitFor
 from sagas.errors import NotAllowed
+from sagas.execution.handlers.child import ChildHandler
 from sagas.models import SagaInstance
 from tests.engine.behaviour.helpers import COMPLETED, ending, raising, step
 
@@ -166,3 +168,17 @@ def test_a_child_s_late_effect_is_undone_after_its_parent_has_ended(h):
     instance = Saga("s", Child(kid())).start()
     h.finish()
     assert (instance.state, h.calls) == ("COMPENSATED", ["k", "undo_k", "undo_k"])
+
+
+def test_a_parent_stays_failed_while_a_check_of_its_children_is_retried(h):
+    h.fail("k", Reject(), times=1)
+    child = Saga("kid", step("a", compensate_retry=Retry(1)), step("k"), Sleep("z", 5))
+    h.fail("undo_a")
+    instance = Saga("s", Child(child, each=lambda ctx: "xy")).start()
+    h.run()
+    assert instance.state == "FAILED"
+    with mock.patch.object(ChildHandler, "run", side_effect=OSError) as check:
+        h.advance(5)  # the other child ends, and wakes the parent
+    assert (instance.state, check.call_count) == ("FAILED", 1)
+    h.advance(5)
+    assert (instance.state, instance.history.filter(event="stuck").count()) == ("FAILED", 1)

@@ -27,14 +27,14 @@ pytestmark = pytest.mark.django_db(databases="__all__")
 # When this has to change after a release, so does `formats.CURRENT`.
 FORMAT_2 = {
     Kind: "step condition wait sleep child lock on_end",
-    Phase: """new queued running backing_off waiting stuck settled blocked recheck_queued rechecking cleanup_queued
-              cleaning_up cleanup_backing_off""",
+    Phase: """new queued running backing_off waiting stuck settled blocked recheck_queued rechecking
+              recheck_backing_off cleanup_queued cleaning_up cleanup_backing_off""",
     Node: """name kind predecessors branch action_policy undo_policy pivot optional
              is_subscriber only_if_compensated reaches""",
     Policy: "database retry timeout queue",
     Retry: "attempts delay max_delay",
     Progress: """calls join_counts succeeded pending_compensations abandoned_attempts early_signals finished_waits
-                 key_versions last_number deadline milestone past_pivot latest_error undo_reason first_error rejected
+                 key_versions last_number deadline milestone past_pivot latest_error undo_reason error_that_began_undo rejected
                  undone_by_parent outcome locks parent_waits pending_notification late_effect_of trace""",
     Call: """id undo phase due began queue resends claim key_version attempt failures reason rejected unknown_attempts
              open_barrier open_children woken resumed""",
@@ -67,7 +67,7 @@ def test_what_is_stored_changes_only_with_the_format_s_number(stored):
         ({"blocked": True}, Phase.RECHECK_QUEUED),
         ({"blocked": True, "phase": "running"}, Phase.RECHECKING),
         ({"blocked": True, "phase": "waiting"}, Phase.BLOCKED),
-        ({"blocked": True, "phase": "backoff"}, Phase.BACKING_OFF),
+        ({"blocked": True, "phase": "backoff"}, Phase.RECHECK_BACKING_OFF),
     ],
 )
 def test_format_1_s_flags_become_phases(call, phase):

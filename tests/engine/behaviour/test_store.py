@@ -1,7 +1,10 @@
 """Writing rows: the version guard, writes that many sagas share, and calls that are keyed by their turn."""
 
+import math
 import random
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from unittest import mock
 
 import pytest
 from django.db import connection, connections, transaction
@@ -14,6 +17,7 @@ from sagas.execution import apply
 from sagas.models import Barrier, HistoryEntry, SagaInstance
 from sagas.recovery.crashes import give_up_attempts_under
 from sagas.storage import store
+from sagas.storage.connections import close_stale
 from sagas.testing import Harness
 from tests.engine.behaviour.helpers import raising, step
 
@@ -56,7 +60,7 @@ def test_claims_and_checkpoints_of_many_sagas_share_one_write(h):
     assert connection.vendor == "sqlite" or len(statements(queries)) == 1
     assert store.read(running.id).progress.claimed_with("2").claim.worker == "celery@one"
     assert store.read(waiting.id).progress.claimed_with("3").id == CallId(0)
-    assert list(HistoryEntry.outcomes().values_list("saga", "result_json")) == [(running.id, '"done"')]
+    assert list(HistoryEntry.result_entries().values_list("saga", "result_json")) == [(running.id, '"done"')]
 
 
 @pytest.mark.servers
@@ -124,3 +128,24 @@ def test_a_call_in_a_later_turn_has_keys_a_barrier_and_history_of_its_own(h):
     ]
     assert keys[0] == keys[1] != keys[2] and results == ["of turn 2", None]
     assert all("move#2" in barrier.key for barrier in Barrier.objects.using("other"))
+
+
+@pytest.mark.servers
+def test_a_start_in_the_hour_that_comes_twice_is_stored_rightly_without_time_zones(h, settings):
+    settings.USE_TZ, settings.TIME_ZONE = False, "America/New_York"
+    h._world.clock = datetime(2026, 11, 1, 5, 30, tzinfo=UTC).timestamp()
+    Saga("s", WaitFor("w")).start()
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT extract(epoch FROM started_at) FROM saga_instance")
+        assert cursor.fetchone() == (h._world.clock,)
+
+
+@pytest.mark.servers
+@pytest.mark.django_db(transaction=True, databases="__all__")
+@pytest.mark.parametrize(("vendor", "is_kept"), [("postgresql", True), ("mysql", False)])
+def test_a_connection_that_cannot_be_checked_is_not_kept_between_tasks(vendor, is_kept, monkeypatch):
+    monkeypatch.setattr("sagas.storage.connections.MAX_AGE", math.inf)
+    connections["other"].ensure_connection()
+    with mock.patch.object(connections["other"], "vendor", vendor):
+        close_stale()
+    assert (connections["other"].connection is not None) == is_kept
