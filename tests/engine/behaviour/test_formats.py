@@ -34,8 +34,9 @@ FORMAT_2 = {
     Policy: "database retry timeout queue",
     Retry: "attempts delay max_delay",
     Progress: """calls join_counts succeeded pending_compensations abandoned_attempts early_signals finished_waits
-                 key_versions last_number deadline milestone past_pivot latest_error undo_reason error_that_began_undo rejected
-                 undone_by_parent outcome locks parent_waits pending_notification late_effect_of trace""",
+                 key_versions last_number deadline milestone past_pivot latest_error undo_reason
+                 error_that_began_undo rejected undone_by_parent outcome locks parent_waits pending_notification
+                 late_effect_of trace""",
     Call: """id undo phase due began queue resends claim key_version attempt failures reason rejected unknown_attempts
              open_barrier open_children woken resumed""",
     Claim: "token worker message_id task_id database max_attempts",
