@@ -23,19 +23,16 @@ END_MARKED_SESSION = """SELECT pg_terminate_backend(pid) FROM pg_locks WHERE loc
                         AND (classid::bigint << 32 | objid::bigint) = %s::bigint AND pid <> pg_backend_pid()"""
 TRANSACTION_STATES = {2: TransactionState.OPEN, 3: TransactionState.ABORTED}  # by libpq's PGTransactionStatusType
 
-# The LIMIT is the number of rows. It tells the planner, which would otherwise expect 100 and scan a small table.
+# `new` has one row for each saga. With only one, the planner has no join to plan.
 UPDATE_SAGAS = """
-WITH new AS (
-    SELECT * FROM json_to_recordset(%s::json) AS new(
-        id uuid, version bigint, now float8, ended boolean, plan text, entries json, {derived_types}
-    ) LIMIT {count}
-), written AS (
+WITH written AS (
     UPDATE saga_instance AS saga SET {assignments},
         plan = COALESCE(new.plan, saga.plan),
         updated_at = to_timestamp(new.now),
         ended_at = CASE WHEN new.ended THEN COALESCE(saga.ended_at, to_timestamp(new.now)) END,
         version = saga.version + 1
-    FROM new WHERE saga.id = new.id AND saga.version = new.version {unless_locked}
+    FROM (VALUES {rows}) AS new(id, version, now, ended, plan, entries, {derived_columns})
+    WHERE saga.id = new.id AND saga.version = new.version {unless_locked}
     RETURNING saga.id, saga.updated_at, new.entries
 ), history AS (
     INSERT INTO saga_history (saga_id, at, {entry_columns})
@@ -88,24 +85,25 @@ class PostgreSQL(Backend):
         return self.fetch(sql, [to_json(saga_ids).decode()])
 
     def update_sagas(self, updates: Sequence[RowUpdate], *, skip_locked: bool) -> set[UUID]:
-        records = [
-            {"id": id, "version": version, "now": now, "ended": ended, "plan": plan, "entries": entries, **columns}
-            for id, version, now, columns, ended, plan, entries in updates
-        ]
-        written = self.fetch(_update_sql(self.alias, len(updates), skip_locked), [to_json(records).decode()])
+        params: list[object] = []
+        for id, version, now, columns, ended, plan_text, entries in updates:
+            params += [id, version, now, ended, plan_text, to_json(entries).decode(), *columns.values()]
+        written = self.fetch(_update_sql(self.alias, len(updates), skip_locked), params)
         return {saga_id for (saga_id,) in written}
 
 
 @lru_cache(maxsize=1024)
 def _update_sql(alias: str, count: int, skip_locked: bool) -> str:
-    def with_types(model: Any, columns: Sequence[str]) -> str:
-        return ", ".join(f"{name} {model._meta.get_field(name).db_type(connections[alias])}" for name in columns)
+    def types(model: Any, columns: Sequence[str]) -> dict[str, str]:
+        return {name: model._meta.get_field(name).db_type(connections[alias]) for name in columns}
 
+    row_types = ("uuid", "bigint", "float8", "boolean", "text", "json", *types(SagaInstance, DERIVED_COLUMNS).values())
+    row = ", ".join(f"%s::{type}" for type in row_types)
     return UPDATE_SAGAS.format(
-        count=count,
-        derived_types=with_types(SagaInstance, DERIVED_COLUMNS),
+        rows=", ".join([f"({row})"] * count),
+        derived_columns=", ".join(DERIVED_COLUMNS),
         assignments=", ".join(f"{name} = new.{name}" for name in DERIVED_COLUMNS),
         unless_locked=UNLESS_LOCKED if skip_locked else "",
         entry_columns=", ".join(ENTRY_COLUMNS),
-        entry_types=with_types(HistoryEntry, ENTRY_COLUMNS),
+        entry_types=", ".join(f"{name} {type}" for name, type in types(HistoryEntry, ENTRY_COLUMNS).items()),
     )
