@@ -1,7 +1,8 @@
+import pkgutil
 from importlib import import_module
 
-from django.apps import AppConfig
-from django.utils.module_loading import autodiscover_modules
+from django.apps import AppConfig, apps
+from django.utils.module_loading import module_has_submodule
 
 # Importing these registers their checks, tasks and signal receivers, in this order.
 REGISTERING_MODULES = (
@@ -25,4 +26,14 @@ class SagasConfig(AppConfig):
         runtime.current = CeleryRuntime()
         for module in REGISTERING_MODULES:
             import_module(module)
-        autodiscover_modules("sagas")
+        for app in apps.get_app_configs():
+            if app.module and module_has_submodule(app.module, "sagas"):
+                import_definitions(f"{app.name}.sagas")
+
+
+def import_definitions(name: str) -> None:
+    """Import an app's `sagas.py`, or its `sagas/` package with all that is in it, except tests."""
+    module = import_module(name)
+    for submodule in pkgutil.iter_modules(getattr(module, "__path__", ())):
+        if not submodule.name.startswith(("test_", "__")) and submodule.name not in ("tests", "conftest"):
+            import_definitions(f"{name}.{submodule.name}")

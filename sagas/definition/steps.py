@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, Literal, TypeAlias
 
+from celery import Task
+
 from sagas.core.durations import Duration, seconds
 from sagas.core.progress import State
 from sagas.core.retry import Retry
@@ -26,23 +28,27 @@ def check_name(name: object, what: str) -> None:
 
 @dataclass(frozen=True)
 class Remote(Generic[Input]):
-    """Stands in for a step's function: a Celery task, by name, in a service that need not have this package.
+    """Stands in for a step's function: a Celery task or its name. Its service need not have this package.
 
     `kwargs(ctx)` builds its arguments, and should pass on `ctx.idempotency_key`. When `reject_if(result)`
-    is true the step is rejected; a string is taken as the reason. `queue` defaults to the step's.
+    is true the step is rejected; a string is taken as the reason. `queue` defaults to the step's, then the task's.
     """
 
-    task: str
+    task: "str | Task[Any, Any]"
     _: KW_ONLY
     kwargs: Callable[[Context[Input]], Mapping[str, Any]] | None = None
     reject_if: Callable[[Any], object] | None = None
     queue: str | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.task, str) or not self.task:
-            raise DefinitionError(f"Remote takes a Celery task's name, not {self.task!r}.")
-        check_function(self.kwargs, f'The kwargs= of Remote "{self.task}"')
-        check_function(self.reject_if, f'The reject_if= of Remote "{self.task}"', "the result")
+        if not (isinstance(self.task, str | Task) and self.name):
+            raise DefinitionError(f"Remote takes a Celery task or a task's name, not {self.task!r}.")
+        check_function(self.kwargs, f'The kwargs= of Remote "{self.name}"')
+        check_function(self.reject_if, f'The reject_if= of Remote "{self.name}"', "the result")
+
+    @property
+    def name(self) -> str:
+        return self.task if isinstance(self.task, str) else self.task.name
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,7 @@ class Step(Generic[Input]):
         if not (callable(self.action) or isinstance(self.action, Remote)):
             raise DefinitionError(f"A Step takes a function of ctx or a Remote, not {self.action!r}. Pass it uncalled.")
         refuse_celery_task(self.action, "A Step's action")
-        own = self.action.task if isinstance(self.action, Remote) else getattr(self.action, "__name__", None)
+        own = self.action.name if isinstance(self.action, Remote) else getattr(self.action, "__name__", None)
         object.__setattr__(self, "name", self.name or own)
         check_name(self.name, "A step")
         step = f'Step "{self.name}"'

@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
+from django.db import Error
 from django.dispatch import receiver
 
 from sagas.definition.registry import subscribers
@@ -16,7 +16,7 @@ from sagas.serialization import values
 from sagas.serialization.inputs import StoredInput
 from sagas.serialization.text import clean
 from sagas.storage.backends import backend_for
-from sagas.storage.connections import OUTAGE_ERRORS
+from sagas.storage.connections import is_outage
 from sagas.storage.times import to_datetime
 
 MAX_CAUSES = 50  # in one chain
@@ -71,8 +71,11 @@ def relay_leftovers(before: float) -> None:
     for alias in outbox.databases():
         left = OutboxEvent.objects.using(alias).where_relayed(False).filter(created_at__lte=to_datetime(before))
         until = time.monotonic() + BUDGET
-        with suppress(*OUTAGE_ERRORS):  # one service's outage is no reason to stop
+        try:
             while time.monotonic() < until and (events := list(left.order_by("created_at")[:BATCH])):
                 relay(alias, events)
                 if len(events) < BATCH:
                     break
+        except Error as error:
+            if not is_outage(error):  # one service's outage is no reason to stop
+                raise

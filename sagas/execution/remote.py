@@ -22,7 +22,9 @@ def send(attempt: Attempt, remote: Remote[Any]) -> Failed | None:
     given = dict(functions.call(remote.kwargs, attempt.context())) if remote.kwargs else {}
     kwargs = values.load(values.dump(given, "kwargs"))
     try:
-        runtime.current.send_remote(RemoteTask(remote.task, kwargs, remote.queue or "", attempt.link, attempt.token))
+        runtime.current.send_remote(
+            RemoteTask(remote.name, remote.task, kwargs, remote.queue or "", attempt.link, attempt.token)
+        )
     except Exception as error:
         report = failure_from(attempt.token, error)
         report.may_still_run = True  # a publish that raised may still arrive

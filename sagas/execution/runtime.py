@@ -18,6 +18,7 @@ class RemoteTask(NamedTuple):
     """Another service's task, and the attempt that its reply is for."""
 
     name: str
+    task: Any  # the task itself, or its name again
     kwargs: dict[str, Any]
     queue: str
     link: Link

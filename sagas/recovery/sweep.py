@@ -25,7 +25,7 @@ from sagas.recovery import lost_messages
 from sagas.recovery.lost_messages import GRACE
 from sagas.serialization.text import error_summary
 from sagas.storage import store
-from sagas.storage.connections import OUTAGE_ERRORS
+from sagas.storage.connections import is_outage
 
 logger = logging.getLogger("sagas")
 
@@ -86,9 +86,9 @@ def _tick(saga_ids: Sequence[UUID], tick: Tick) -> list[Change]:
         # For a row that was left out, `read` raises the reason.
         decided = [apply.decide_for(rows.get(saga_id) or store.read(saga_id), tick) for saga_id in saga_ids]
         return [change for change in apply.write(decided, by_sweep=True) if change]
-    except (*OUTAGE_ERRORS, SoftTimeLimitExceeded):  # no fault of any saga's
-        raise
     except Exception as error:
+        if is_outage(error) or isinstance(error, SoftTimeLimitExceeded):  # no fault of any saga's
+            raise
         if len(saga_ids) > 1:
             return [change for saga_id in saga_ids for change in _tick([saga_id], tick)]
         if not isinstance(error, SagaInstance.DoesNotExist | NewerFormat):

@@ -6,30 +6,36 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from django.conf import settings
-from django.db import InterfaceError, OperationalError, transaction
+from django.db import Error, InterfaceError, OperationalError, transaction
 
 from sagas.storage.backends import backend_for, backends_in_use
 from sagas.storage.backends.base import Backend, TransactionState
 
 T = TypeVar("T")
 
-OUTAGE_ERRORS = (OperationalError, InterfaceError)
 LONGEST_OUTAGE = 30  # seconds that a worker waits for the database before it leaves the saga to the sweep
+READ_ONLY_SQLSTATE = "25006"
 MAX_AGE = 60  # seconds that a worker keeps its connections
 
 _closed_at = 0.0
 
 
+def is_outage(error: BaseException) -> bool:
+    """Whether the database is away, or is read-only as it is during a failover. Neither is the fault of any saga."""
+    sqlstate = getattr(getattr(error.__cause__, "diag", None), "sqlstate", None)
+    return isinstance(error, OperationalError | InterfaceError) or sqlstate == READ_ONLY_SQLSTATE
+
+
 def retry_through_outage(work: Callable[[], T], may_repeat: Callable[[], bool] = lambda: True) -> T:
-    """Do something through a restart of the database, for as long as it is safe to repeat."""
+    """Do something through a restart or a failover of the database, for as long as it is safe to repeat."""
     until = time.monotonic() + LONGEST_OUTAGE
     pause = 0.0
     while True:
         try:
             return work()
-        except OUTAGE_ERRORS:
+        except Error as error:
             in_a_transaction = any(backend.in_atomic_block() for backend in backends_in_use())
-            if in_a_transaction or time.monotonic() > until or not may_repeat():
+            if not is_outage(error) or in_a_transaction or time.monotonic() > until or not may_repeat():
                 raise
             close_all_outside_transactions()
             time.sleep(pause)

@@ -54,7 +54,7 @@ def aliases_of(node: Node, function: object, undo: bool, steps: Container[str]) 
 
     The name of one of the saga's `steps` means that step's action, and never a compensation.
     """
-    own = function.task if isinstance(function, Remote) else getattr(function, "__name__", "<lambda>")
+    own = function.name if isinstance(function, Remote) else getattr(function, "__name__", "<lambda>")
     if not undo:
         yield node.name
         if isinstance(function, Remote):
@@ -147,7 +147,7 @@ class SimulatedAttempt:
             reply = partial(apply_and_send, saga, failure_from(call.claim.token, refusal))
         except Exception:
             logger.exception("The stub of %s raised.", self.title)  # a reply does not carry the error
-            reply = partial(remote.reply_error, saga, call.claim.token, self.attempt.function.task)
+            reply = partial(remote.reply_error, saga, call.claim.token, self.attempt.function.name)
         else:
             reply = partial(remote.reply, saga, self.attempt.node.name, call.undo, call.claim.token, result)
         if self.fault.kind is FaultKind.LATE_RESULT:

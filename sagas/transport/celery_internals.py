@@ -91,10 +91,18 @@ def are_events_on(request: Any) -> bool:
 
 # Publishing, and taking from Redis.
 
+ROUTING_OPTIONS = ("queue", "exchange", "routing_key", "priority", "serializer", "compression", "delivery_mode")
 
-def route(app: Any, task: str, queue: str, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The options for `publish`. With no `queue`, the host's routes decide, as they do in `send_task`."""
-    return dict(app.amqp.router.route({"queue": queue} if queue else {}, task, (), kwargs))
+
+def route(app: Any, task: Any, queue: str, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The options for `publish`, as `apply_async` would find them: `queue`, then the task's own, then the routes'.
+
+    `task` is a task or its name.
+    """
+    name, known = (task, app.tasks.get(task)) if isinstance(task, str) else (task.name, task)
+    own = {option: getattr(known, option, None) for option in ROUTING_OPTIONS} | ({"queue": queue} if queue else {})
+    options = {option: value for option, value in own.items() if value is not None}
+    return {"priority": app.conf.task_default_priority, **app.amqp.router.route(options, name, (), kwargs, known)}
 
 
 def publish(

@@ -32,7 +32,7 @@ class CeleryRuntime(Runtime):
             "ignore_result": None,  # that is for the task to say
             "kwargsrepr": "{...}",  # they may be private, and monitors would show them
         }
-        their_route = celery_internals.route(current_app(), task.name, task.queue, task.kwargs)
+        their_route = celery_internals.route(current_app(), task.task, task.queue, task.kwargs)
         connections.with_broker(lambda broker: broker.publish(task.name, (), task.kwargs, their_route, **options))
 
     def send_reply(self, link: Link, token: str, result: object) -> None:

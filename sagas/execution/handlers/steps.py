@@ -33,11 +33,11 @@ class StepHandler(Handler):
     def describe(self, node: Node, action: object) -> str:
         database = node.action_policy.database
         if isinstance(action, Remote):
-            return f"remote {action.task}"
+            return f"remote {action.name}"
         return "atomic" if database == DEFAULT_DB_ALIAS else f"atomic in {database}" if database else "plain"
 
     def describe_undo(self, undo: object) -> str:
-        return undo.task if isinstance(undo, Remote) else getattr(undo, "__name__", "undo")
+        return undo.name if isinstance(undo, Remote) else getattr(undo, "__name__", "undo")
 
 
 class ConditionHandler(Handler):

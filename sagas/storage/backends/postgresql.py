@@ -61,7 +61,11 @@ class PostgreSQL(Backend):
 
     def terminate_session_of(self, token: str) -> None:
         try:
-            self.execute(END_MARKED_SESSION, [int(token, 16)])
+            with transaction.atomic(self.alias):
+                # A session is ended by the role that logged in, which OPTIONS["assume_role"] has left.
+                self.execute("SET LOCAL ROLE NONE")
+                self.execute(END_MARKED_SESSION, [int(token, 16)])
+                transaction.set_rollback(True, self.alias)  # which restores the role, even in an outer transaction
         except Error as error:
             logger.warning('Could not end a hung attempt\'s session in database "%s": %r', self.alias, error)
 

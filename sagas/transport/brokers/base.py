@@ -19,9 +19,11 @@ class Broker:
     can_take_from_backlog = False
     transport_options: dict[str, Any] = {"max_retries": 0}
 
-    def __init__(self, app: Any) -> None:
+    def __init__(self, app: Any, failover_url: str | None = None) -> None:
         self.app = app
         self.connection = app.connection_for_write(transport_options=self.transport_options, connect_timeout=TIMEOUT)
+        if failover_url:
+            self.connection.switch(failover_url)
         self.channel = self.connection.default_channel
         self.producer = app.amqp.Producer(self.channel, auto_declare=False)
         self._sends_events = app.conf.task_send_sent_event
