@@ -28,7 +28,12 @@ GUARDS = {
     "admission": Guard("core/claims.py", " and decision.plan.has_function(call.id.node, call.undo)", "", DEPLOYS),
     "claim": Guard("core/claims.py", "return call.phase in IN_A_QUEUE and ", "return ", PROPERTIES),
     "unknown-outcome": Guard("core/transitions.py", "call.unknown_attempts += 1", "pass", PROPERTIES),
-    "late-effect": Guard("core/reports.py", "if node.undo_policy and not progress.outcome:", "if False:", PROPERTIES),
+    "late-effect": Guard(
+        "core/reports.py",
+        "progress.pending_compensations.append(PendingCompensation(call_id, progress.next_number()))",
+        "pass",
+        PROPERTIES,
+    ),
     "pivot": Guard("core/claims.py", "decision.progress.past_pivot = True", "pass", PROPERTIES),
     "cleanup": Guard("core/transitions.py", "    if call.pending_cleanup:\n", "    if False:\n", PROPERTIES),
     "barrier": Guard(
@@ -59,7 +64,7 @@ GUARDS = {
         "recovery/lost_messages.py",
         "drained_to - GRACE for",
         "runtime.current.now() - GRACE for",
-        "workers --postgres -- tests/workers/test_sweep.py tests/workers/test_outages.py -n0 -k not_sent_again",
+        "workers --postgres -- tests/workers/test_deploys.py -n0 -k a_backlog_is_not_sent_again",
     ),
 }
 
