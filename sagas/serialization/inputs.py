@@ -15,6 +15,8 @@ from sagas.serialization.fingerprint import fingerprint
 from sagas.serialization.instances import invalid_value, with_instances_validated
 from sagas.serialization.text import clean, error_summary
 
+MAX_WHOLE_BYTES = 10 * values.MAX_BYTES  # of a typed input, counting what `Field(exclude=True)` or a serializer drops
+
 
 class StoredInput(NamedTuple):
     """An input in its two columns. PostgreSQL reorders the keys and respells the numbers of the first."""
@@ -73,11 +75,17 @@ class TypedInput(InputType):
             context = self._write_json(valid)
             if is_instance:  # only as a check, of fields that were assigned after it was made
                 self._adapter.validate_json(context, by_name=True)
-            exact = json.dumps({"typed": self._codec.dump(valid)}, separators=(",", ":"))
+            typed = self._codec.dump(valid)
+            exact = json.dumps({"typed": typed}, separators=(",", ":"))
         except ValidationError as error:
             raise invalid_value(error, "input") from None
         except Unstorable as error:
             raise InvalidValue(clean(f"input{error.path} {error}")) from None
+        if len(exact) > MAX_WHOLE_BYTES and len(json.dumps(without_tags(typed))) > MAX_WHOLE_BYTES:
+            raise InvalidValue(
+                f"input, with the fields that its type leaves out of JSON, is over the limit of {MAX_WHOLE_BYTES:,} "
+                "bytes. Store it elsewhere; pass its id."
+            )
         try:
             self._codec.load(values.load(exact)["typed"])
         except (ValueError, TypeError, RecursionError) as error:

@@ -480,3 +480,13 @@ def test_nor_of_an_input_s_a_signal_s_or_a_result_s(h, name, admin_client):
     h.finish()
     assert (ending(instance), instance.results) == (COMPLETED, {"z": None, "w": value, "child": {"echo": value}})
     assert admin_client.get(f"/admin/sagas/sagainstance/{instance.id}/change/").status_code == 200
+
+
+def test_a_field_that_is_left_out_of_the_json_has_a_limit_too(db):
+    class Upload(BaseModel):
+        body: str = Field(exclude=True)
+
+    saga = Saga("s", step("a"), input=Upload)
+    assert saga.start({"body": "x" * 2_000_000}).input.body == "x" * 2_000_000
+    with pytest.raises(InvalidValue, match="over the limit of 10,000,000"):
+        saga.start({"body": "x" * 10_000_001})
