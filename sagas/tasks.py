@@ -48,7 +48,7 @@ def reply_error(task: EngineTask, remote_id: str, saga_id: str, name: str, undo:
 
 
 def _leave_for_another_worker(task: EngineTask) -> NoReturn:
-    celery_internals.mark_as_eager(task.request, False)
+    celery_internals.keep_db_connections(task.request, False)
     raise task.retry(countdown=1)
 
 

@@ -34,7 +34,7 @@ class Node:
     pivot: bool = False
     optional: bool = False
     is_subscriber: bool = False  # so an error needs a person even when it changed nothing
-    only_if_compensated: bool = False  # for an `on_end`
+    only_if_compensated: bool = False  # on the `on_end` node that publishes a subscriber's `on_reject=` event
     reaches: str = ""  # a milestone: the saga's `state` once this node has succeeded
 
     @property

@@ -56,10 +56,10 @@ def refuse_celery_task(function: Any, what: str) -> None:
 
 
 def call(function: Callable[..., object], *arguments: object) -> Any:
-    return require_work_done(function(*arguments), function)
+    return refuse_deferred_work(function(*arguments), function)
 
 
-def require_work_done(result: Any, function: object) -> Any:
+def refuse_deferred_work(result: Any, function: object) -> Any:
     """Return a call's result, or raise `DefinitionError` if it, or an item of it, is only a promise of work."""
     result = _awaited(result)
     items = [_awaited(item) for item in _items(result)]
@@ -69,13 +69,15 @@ def require_work_done(result: Any, function: object) -> Any:
     return result
 
 
-def require_action_done(result: Any, function: object) -> Any:
-    """The same for an action, whose result is stored. That runs its generators, and refuses what else is suspended."""
+def finished_action_result(result: Any, function: object) -> Any:
+    """Return what to store as an action's result. A generator is run to its end, as a list; other deferred work, such
+    as a coroutine or an unsent signature, raises `DefinitionError`.
+    """
     result = _awaited(result)
     if isinstance(result, LAZY_ITERATORS):
         result = list(islice(result, values.MAX_BYTES))  # more than that could not be stored
     if not isinstance(result, list | tuple | set):
-        return require_work_done(result, function)
+        return refuse_deferred_work(result, function)
     _refuse(function, [item for item in result if _is_uncalled(item)])
     return result
 

@@ -165,7 +165,7 @@ class Executor:
         if committed:
             return Succeeded(attempt.token)  # it needs no result: the checkpoint has stored that
         self._atomic_checkpoint = None
-        return failure_from(attempt.token, error, may_reject=not attempt.function_returned)
+        return failure_from(attempt.token, error, function_returned=attempt.function_returned)
 
     def _is_in_history(self) -> bool:
         attempt = self.attempt

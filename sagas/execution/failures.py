@@ -14,8 +14,9 @@ class PastTimeout(Abandoned):
     """An atomic attempt has passed its timeout, so it may not commit."""
 
 
-def failure_from(token: str, error: BaseException, *, may_reject: bool = True) -> Failed:
-    if isinstance(error, Reject) and may_reject:
+def failure_from(token: str, error: BaseException, *, function_returned: bool = False) -> Failed:
+    """A `Reject` says that nothing happened, so one raised after the function has returned is an ordinary error."""
+    if isinstance(error, Reject) and not function_returned:
         reason = clean(str(getattr(error, "reason", "") or "rejected"), MAX_NAME)
         details = error_details(error) if error.__cause__ else ""
         return Failed(token, f"Rejected: {reason}", details, EntryType.REJECTED, reason)

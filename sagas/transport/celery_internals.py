@@ -27,7 +27,7 @@ class TaskRun(NamedTuple):
 def run_task(app: Any, request: dict[str, Any]) -> TaskRun:
     """Run a task through the worker's tracer. The public `apply()` would skip its errbacks and its chain."""
     task = app.tasks[request["task"]]
-    request["is_eager"] = True  # see `mark_as_eager`
+    request["is_eager"] = True  # see `keep_db_connections`
     _, failure, seconds, result = trace_task(task, request["id"], request["args"], {}, request, app=app)
     return TaskRun(failure.state, seconds, repr(failure.retval)) if failure else TaskRun(SUCCESS, seconds, result)
 
@@ -67,12 +67,13 @@ class TaskWithOwnRequest(Task):  # type: ignore[type-arg]
         return self.run(*args, **kwargs)
 
 
-def mark_as_eager(request: Any, is_eager: bool = True) -> None:
+def keep_db_connections(request: Any, keep: bool = True) -> None:
     """Celery's Django fix-up reconnects around every task that is not eager, which costs more than a step.
 
-    Take the mark off before `retry()`, which would otherwise run the task again at once.
+    So the request is marked as eager. Take the mark off before `retry()`, which would otherwise run the task again
+    at once.
     """
-    request.is_eager = is_eager
+    request.is_eager = keep
 
 
 class RequestThatKnowsOfEvents(Request):

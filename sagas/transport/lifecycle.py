@@ -34,7 +34,7 @@ def before_task(task: Any, **kwargs: Any) -> None:
         return
     if not task.request.is_eager:
         # A process keeps its connections between the engine's tasks. A pool's threads keep theirs for one message.
-        celery_internals.mark_as_eager(task.request, threading.current_thread() is threading.main_thread())
+        celery_internals.keep_db_connections(task.request, threading.current_thread() is threading.main_thread())
         close_stale()
     if isinstance(task, LinkTask):
         this_thread.held_message = HeldMessage(

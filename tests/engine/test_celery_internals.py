@@ -91,7 +91,7 @@ def test_a_message_says_which_queue_it_came_from(app):
 @pytest.mark.parametrize("keep", [True, False])
 def test_the_fix_up_leaves_the_connections_of_a_marked_task_alone(app, keep):
     task, fix_up = SimpleNamespace(request=SimpleNamespace()), DjangoWorkerFixup(app)
-    internals.mark_as_eager(task.request, keep)
+    internals.keep_db_connections(task.request, keep)
     with mock.patch.object(fix_up, "close_database") as close:
         fix_up.on_task_prerun(task)
         fix_up.on_task_postrun(task)

@@ -85,7 +85,7 @@ def _inputs(attempt: Attempt) -> list[StoredInput]:
         return [child.saga.input_type.inherit(input_type_of(attempt.row.type), store.read_input(attempt.row.id))]
     items = child.each(attempt.context())
     if not isinstance(items, Iterable):
-        functions.require_work_done(items, child.each)  # says so if it is async
+        functions.refuse_deferred_work(items, child.each)  # says so if it is async
     inputs = list(islice(items, MAX_CHILDREN + 1))
     if len(inputs) > MAX_CHILDREN:
         raise InvalidValue(f'Child "{child.name}" has more than {MAX_CHILDREN:,} items. Start them in batches.')
