@@ -63,8 +63,8 @@ class Attempt:
         self._began_in_a_transaction = not self.is_atomic and backend_for().in_atomic_block()
         with leaving_no_transaction_open():
             result = runtime.current.call(self.function, argument)
-            checked = functions.finished_action_result if is_action else functions.refuse_deferred_work
-            result = checked(result, self.function)
+            check_result = functions.finished_action_result if is_action else functions.refuse_deferred_work
+            result = check_result(result, self.function)
         self.function_returned = True
         return result
 
